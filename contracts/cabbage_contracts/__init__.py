@@ -1,0 +1,1 @@
+"""Versioned events, work messages and subjects. No I/O."""

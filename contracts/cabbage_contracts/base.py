@@ -1,0 +1,34 @@
+"""What every value on the wire has in common, and how values are identified by content."""
+
+import hashlib
+import json
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$", description="A SHA-256 in hexadecimal.")]
+# Also safe as one token of a NATS subject.
+Token = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+
+
+class Value(BaseModel):
+    # Unknown fields are ignored, so that an optional field can be added within a version.
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+def _fields_that_are_set(value: Value) -> object:
+    # Leaving defaults out keeps stored keys valid when a later release adds an optional field.
+    return value.model_dump(mode="json", exclude_defaults=True)
+
+
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_fields_that_are_set)
+
+
+def digest(*parts: object) -> str:
+    """Hash JSON values and `Value`s. Stored keys depend on this never changing."""
+    return hashlib.sha256(_CANONICAL.encode(parts).encode()).hexdigest()
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which JSON escapes can carry but UTF-8 cannot."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,0 +1,34 @@
+"""A question with its references. Runners never receive this."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from cabbage_contracts.base import Digest, Value
+
+QuestionType = Literal["choice", "short", "long", "procedure"]
+JUDGED_TYPES: tuple[QuestionType, ...] = ("long", "procedure")
+LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+
+class Image(Value):
+    blob: Digest = Field(description="The image as models get it; its name in the image bucket.")
+    original: Digest = Field(description="The file that it was made from.")
+    name: str = Field(description="The path as the source wrote it.")
+
+
+class Question(Value):
+    id: str
+    type: QuestionType
+    text: str
+    options: tuple[str, ...] = ()
+    answers: tuple[str, ...] = Field(
+        min_length=1, description="The reference; several only where several options are right together."
+    )
+    accepted_answers: tuple[str, ...] = Field((), description="Further answers that are each right alone.")
+    images: tuple[Image, ...] = ()
+    category: str | None = None
+    context: str | None = None
+    location: str | None = None
+    date: str | None = None
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)

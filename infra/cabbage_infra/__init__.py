@@ -1,0 +1,1 @@
+"""The bus, blob stores, model clients and local servers."""

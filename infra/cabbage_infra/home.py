@@ -1,0 +1,34 @@
+"""Where local state lives."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from cabbage_infra.errors import InputError
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def from_env(cls, env: Mapping[str, str]) -> "Home":
+        """Find the home folder, and create it if need be."""
+        path = Path(env.get("CABBAGE_HOME") or platformdirs.user_data_dir("cabbage")).expanduser().resolve()
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"Can't use {path} as the home folder ({error.strerror}). Set CABBAGE_HOME to another."
+            ) from error
+        return cls(path)
+
+    @property
+    def blobs(self) -> Path:
+        return self.path / "blobs"
+
+    @property
+    def sqlite_url(self) -> str:
+        return f"sqlite:///{self.path / 'reports.sqlite'}"

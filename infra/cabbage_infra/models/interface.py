@@ -1,0 +1,54 @@
+"""What services know about a model, whichever provider serves it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from cabbage_contracts.calls import Candidate, FailureCause, ModelSpec, Prompt, Reply
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    model: ModelSpec
+    prompt: Prompt
+    images: Mapping[str, bytes] = field(default_factory=dict)
+    want_logprobs: bool = False
+    # Makes in-process sampling repeatable. It is not sent to servers.
+    seed: int = 0
+
+
+class TokenLogprobs(Protocol):
+    """A reply's tokens. Candidates are decoded on demand, because only a few are ever needed."""
+
+    @property
+    def pieces(self) -> Sequence[bytes]: ...
+
+    def candidates(self, index: int) -> tuple[Candidate, ...]:
+        """The alternatives at one token, the chosen one included."""
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    reply: Reply
+    logprobs: TokenLogprobs | None = None
+
+
+class CallError(Exception):
+    """A call gave no reply, for a reason that is not the model's doing. The message holds no secret."""
+
+    def __init__(self, cause: FailureCause, message: str, *, halts: bool = False) -> None:
+        super().__init__(message)
+        self.cause: FailureCause = cause
+        # Whether every further call to this model would fail too.
+        self.halts = halts
+
+
+class StoppingError(Exception):
+    """The worker is stopping, so a call that had not begun, or was waiting to retry, was not made."""
+
+
+@dataclass(frozen=True, slots=True)
+class CallWatcher:
+    on_retry: Callable[[FailureCause], None] = lambda _cause: None
+    # Receives the capability's name and a sentence for the user.
+    on_learnt: Callable[[str, str], None] = lambda _capability, _sentence: None

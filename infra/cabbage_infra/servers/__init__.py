@@ -1,0 +1,1 @@
+"""Fetching, starting and stopping the local servers."""

@@ -1,0 +1,1 @@
+"""Turns sources into questions and images, and plans a run's work."""
