@@ -1,0 +1,281 @@
+"""A loopback server that speaks the OpenAI and Gemini wire formats, so that tests use the real SDKs."""
+
+import asyncio
+import base64
+import inspect
+import json
+import math
+import threading
+import traceback
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from aiohttp import web
+
+API_KEY = "test-key-0123456789"
+
+
+@dataclass(frozen=True)
+class Call:
+    """One request, read the same way whichever API received it."""
+
+    api: Literal["openai", "google"]
+    model: str
+    body: dict[str, Any]
+    headers: Mapping[str, str]
+
+    def _parts(self) -> Iterator[dict[str, Any]]:
+        if self.api == "google":
+            for content in [self.body.get("systemInstruction", {}), *self.body["contents"]]:
+                yield from content.get("parts", [])
+            return
+        for message in self.body["messages"]:
+            content = message["content"]
+            yield from [{"text": content}] if isinstance(content, str) else content
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part["text"] for part in self._parts() if "text" in part)
+
+    @property
+    def images(self) -> list[bytes]:
+        if self.api == "google":
+            encoded = [part["inlineData"]["data"] for part in self._parts() if "inlineData" in part]
+            return [base64.urlsafe_b64decode(data) for data in encoded]
+        urls = [part["image_url"]["url"] for part in self._parts() if "image_url" in part]
+        return [base64.b64decode(url.partition(",")[2]) for url in urls]
+
+    @property
+    def schema(self) -> dict[str, Any] | None:
+        if self.api == "google":
+            return self.body.get("generationConfig", {}).get("responseJsonSchema")
+        return self.body.get("response_format", {}).get("json_schema", {}).get("schema")
+
+    @property
+    def wants_logprobs(self) -> bool:
+        if self.api == "google":
+            return bool(self.body.get("generationConfig", {}).get("responseLogprobs"))
+        return bool(self.body.get("logprobs"))
+
+
+@dataclass(frozen=True)
+class Says:
+    """A completion. `finish` takes OpenAI's words, and `tokens` are sent only if logprobs were asked for."""
+
+    text: str | None
+    finish: str = "stop"
+    refusal: str | None = None
+    tokens: Sequence[tuple[str, Mapping[str, float] | None]] | None = None
+    delay: float = 0
+    input_tokens: int = 10
+    output_tokens: int = 5
+
+
+@dataclass(frozen=True)
+class Fails:
+    status: int
+    message: str
+    code: str | None = None
+    type: str | None = None
+    param: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    # Gemini's `error.details`.
+    details: Sequence[Mapping[str, Any]] = ()
+
+
+@dataclass(frozen=True)
+class Raw:
+    """A body sent as it is: JSON values are encoded, and bytes are not."""
+
+    json_body: Any
+    status: int = 200
+    content_type: str = "application/json"
+
+
+@dataclass(frozen=True)
+class HangsUp:
+    """The connection is closed with no reply."""
+
+
+Outcome = str | Says | Fails | Raw | HangsUp
+Respond = Callable[[Call], Outcome | Awaitable[Outcome]]
+
+_GOOGLE_FINISH = {"stop": "STOP", "length": "MAX_TOKENS", "content_filter": "SAFETY"}
+_GOOGLE_STATUS = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    503: "UNAVAILABLE",
+}
+
+
+def _scored_tokens(call: Call, says: Says) -> list[tuple[str, float, dict[str, float]]] | None:
+    """Each token, its logprob and its candidates'. A token with no candidates given is certain."""
+    if says.tokens is None or not call.wants_logprobs:
+        return None
+    scored = []
+    for token, chances in says.tokens:
+        top = {
+            candidate: math.log(chance) if chance > 0 else -9999.0
+            for candidate, chance in ({token: 1.0} if chances is None else chances).items()
+        }
+        scored.append((token, top.get(token, -9999.0), top))
+    return scored
+
+
+def _openai_completion(call: Call, says: Says) -> dict[str, Any]:
+    def entry(token: str, logprob: float) -> dict[str, Any]:
+        return {"token": token, "logprob": logprob, "bytes": list(token.encode())}
+
+    logprobs = None
+    if (scored := _scored_tokens(call, says)) is not None:
+        logprobs = {
+            "content": [
+                entry(token, logprob) | {"top_logprobs": [entry(*pair) for pair in top.items()]}
+                for token, logprob, top in scored
+            ]
+        }
+    message = {"role": "assistant", "content": says.text, "refusal": says.refusal}
+    return {
+        "id": "chatcmpl-test",
+        "object": "chat.completion",
+        "created": 0,
+        "model": call.model,
+        "choices": [{"index": 0, "message": message, "finish_reason": says.finish, "logprobs": logprobs}],
+        "usage": {
+            "prompt_tokens": says.input_tokens,
+            "completion_tokens": says.output_tokens,
+            "total_tokens": says.input_tokens + says.output_tokens,
+        },
+    }
+
+
+def _google_completion(call: Call, says: Says) -> dict[str, Any]:
+    def entry(token: str, logprob: float) -> dict[str, Any]:
+        return {"token": token, "logProbability": logprob}
+
+    text = says.refusal or says.text
+    candidate: dict[str, Any] = {
+        "content": {"role": "model", "parts": [] if text is None else [{"text": text}]},
+        "finishReason": "SAFETY" if says.refusal else _GOOGLE_FINISH.get(says.finish, says.finish),
+    }
+    if (scored := _scored_tokens(call, says)) is not None:
+        candidate["logprobsResult"] = {
+            "chosenCandidates": [entry(token, logprob) for token, logprob, _ in scored],
+            "topCandidates": [{"candidates": [entry(*pair) for pair in top.items()]} for *_, top in scored],
+        }
+    return {
+        "candidates": [candidate],
+        "modelVersion": call.model,
+        "usageMetadata": {"promptTokenCount": says.input_tokens, "candidatesTokenCount": says.output_tokens},
+    }
+
+
+def _error(call: Call, fails: Fails) -> dict[str, Any]:
+    if call.api == "google":
+        status = _GOOGLE_STATUS.get(fails.status, "INTERNAL")
+        return {"code": fails.status, "message": fails.message, "status": status, "details": fails.details}
+    return {"message": fails.message, "type": fails.type, "param": fails.param, "code": fails.code}
+
+
+def _render(call: Call, outcome: Says | Fails | Raw) -> web.Response:
+    match outcome:
+        case Says():
+            completion = _google_completion if call.api == "google" else _openai_completion
+            return web.json_response(completion(call, outcome))
+        case Fails():
+            body = {"error": _error(call, outcome)}
+            return web.json_response(body, status=outcome.status, headers=outcome.headers)
+        case Raw(json_body=value):
+            body = value if isinstance(value, bytes) else json.dumps(value).encode()
+            return web.Response(body=body, status=outcome.status, content_type=outcome.content_type)
+
+
+class ModelServer:
+    """Runs on its own thread, so it serves sync tests, async tests and child processes alike.
+
+    `respond` runs on that thread's event loop: to wait, make it async. If it raises, the caller gets a
+    400 and the exception is raised again when the `with` block ends.
+    """
+
+    def __init__(self, respond: Respond = lambda _call: "ok") -> None:
+        self.respond = respond
+        self.calls: list[Call] = []
+        self.in_flight = 0
+        self.peak_in_flight = 0
+        self.url = ""
+        self._faults: list[Exception] = []
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": API_KEY,
+            "GOOGLE_BASE_URL": self.url,
+            "GOOGLE_API_KEY": API_KEY,
+        }
+
+    def __enter__(self) -> Self:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="model-server", daemon=True)
+        self._thread.start()
+        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        asyncio.run_coroutine_threadsafe(self._stop(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+        if self._faults:
+            raise self._faults[0]
+
+    async def _start(self) -> None:
+        app = web.Application(client_max_size=2**28)
+        app.router.add_post("/v1/chat/completions", self._handle)
+        app.router.add_post("/{version}/models/{model:.+}:generateContent", self._handle)
+        # A caller that is killed no longer counts as in flight.
+        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+
+    async def _stop(self) -> None:
+        await self._runner.cleanup()
+        left = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in left:
+            task.cancel()
+        await asyncio.gather(*left, return_exceptions=True)
+
+    async def _handle(self, request: web.Request) -> web.Response:
+        body = await request.json()
+        if model := request.match_info.get("model"):
+            call = Call("google", model, body, request.headers)
+        else:
+            call = Call("openai", body["model"], body, request.headers)
+        self.calls.append(call)
+        self.in_flight += 1
+        self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
+        try:
+            outcome = await self._outcome(call)
+        finally:
+            self.in_flight -= 1
+        if isinstance(outcome, HangsUp):
+            request.transport.abort()
+            return web.Response()
+        return _render(call, outcome)
+
+    async def _outcome(self, call: Call) -> Says | Fails | Raw | HangsUp:
+        try:
+            outcome = self.respond(call)
+            if inspect.isawaitable(outcome):
+                outcome = await outcome
+        except Exception as fault:
+            self._faults.append(fault)
+            return Fails(400, f"The test's responder raised {traceback.format_exception_only(fault)}")
+        if isinstance(outcome, Says) and outcome.delay:
+            await asyncio.sleep(outcome.delay)
+        return Says(outcome) if isinstance(outcome, str) else outcome
