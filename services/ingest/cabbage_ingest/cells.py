@@ -1,0 +1,103 @@
+"""One decoded value of a row, as text, a list of texts, a date or metadata."""
+
+import math
+import re
+from datetime import date, datetime, time
+
+from pydantic import JsonValue
+
+from cabbage_contracts.base import well_formed
+
+MAX_DEPTH = 20
+
+_YEAR_OR_MONTH = re.compile(r"\d{4}(-(0[1-9]|1[0-2]))?")
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
+_STARTS_AS_NUMERIC_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+|\d{5,}")
+
+
+class BadRowError(Exception):
+    """Each argument is one fault, with its fix."""
+
+
+class Number(str):
+    """A number as it was typed, so that 1.50 does not become 1.5."""
+
+    __slots__ = ()
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def storable(text: str) -> str:
+    """Postgres can't hold NUL, and UTF-8 can't hold a lone surrogate."""
+    return well_formed(text.replace("\0", ""))
+
+
+def text_of(value: object, field: str) -> str:
+    """The text of a single value; empty where there is none."""
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return (value if value.isascii() and "\0" not in value else storable(value)).strip()
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int | float):
+        return "" if value != value else str(value)
+    if isinstance(value, list | dict) and not value:
+        return ""
+    kind = "a list" if isinstance(value, list) else "an object"
+    raise BadRowError(f"`{field}` holds {kind} where text belongs; write it as a string")
+
+
+def texts_of(value: object, field: str) -> list[str]:
+    """The texts of a list, or of one value, without the empty ones."""
+    if value is None:
+        return []
+    return [
+        text for item in (value if isinstance(value, list) else (value,)) if (text := text_of(item, field))
+    ]
+
+
+def date_of(value: object, field: str) -> str:
+    """An ISO date, or words such as "early June". Numbers that could mean two days are refused."""
+    text = text_of(value, field)
+    if not text or _YEAR_OR_MONTH.fullmatch(text):
+        return text
+    try:
+        if parts := _YEAR_FIRST.fullmatch(text):
+            return date(*map(int, parts.groups())).isoformat()
+        if not text.isdigit() or len(text) == 8:  # longer numbers are timestamps, in who knows what unit
+            moment = datetime.fromisoformat(text)
+            return moment.date().isoformat() if moment.time() == time.min else text
+    except ValueError:
+        pass
+    if _STARTS_AS_NUMERIC_DATE.match(text):
+        raise BadRowError(f"`{field}` is {quoted(text)}, which is not an ISO date; write it as YYYY-MM-DD")
+    return text
+
+
+def json_of(value: object, depth: int = 0) -> JsonValue:
+    """A value that every store and export can hold."""
+    if isinstance(value, Number):
+        return _number(value)
+    if isinstance(value, str):
+        return storable(value)
+    if value is None or isinstance(value, bool):
+        return value
+    if depth >= MAX_DEPTH:
+        raise BadRowError(f"the row is nested more than {MAX_DEPTH} levels deep; flatten it")
+    if isinstance(value, dict):
+        return {storable(str(key)): json_of(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [json_of(item, depth + 1) for item in value]
+    if isinstance(value, int | float):
+        return None if value != value else _number(str(value))
+    return storable(str(value))
+
+
+def _number(typed: str) -> int | float | str:
+    """What a 64-bit column can't hold stays text."""
+    if typed.lstrip("-").isdigit():
+        return int(typed) if len(typed) <= 20 and abs(int(typed)) < 2**63 else str(typed)
+    return float(typed) if math.isfinite(float(typed)) else str(typed)
