@@ -1,0 +1,38 @@
+"""Bringing one store up to date with another."""
+
+import logging
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+from cabbage_infra.blobs.interface import BlobStore, DamagedBlobError
+
+
+def copy_missing(source: BlobStore, target: BlobStore) -> int:
+    """Copy the blobs that `target` lacks, and return how many that was."""
+
+    def copy(digest: str) -> bool:
+        try:
+            target.put(source.get(digest))
+        except DamagedBlobError as error:
+            # It is as lost in one store as in the other, and must not hold back the rest.
+            logging.getLogger("cabbage").warning("Not copied: %s", error)
+            return False
+        return True
+
+    wanted = _difference(source.digests(), target.digests())
+    copied = 0
+    with ThreadPoolExecutor(max_workers=8) as pool:
+        while batch := list(islice(wanted, 256)):
+            copied += sum(pool.map(copy, batch))
+    return copied
+
+
+def _difference(wanted: Iterator[str], present: Iterator[str]) -> Iterator[str]:
+    """Walk two ascending listings side by side, which needs neither memory nor a request per blob."""
+    current: str | None = ""
+    for digest in wanted:
+        while current is not None and current < digest:
+            current = next(present, None)
+        if digest != current:
+            yield digest

@@ -1,0 +1,129 @@
+"""Blobs as objects in MinIO, or in anything else that speaks S3."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from urllib.parse import unquote, urlsplit
+
+import certifi
+import urllib3
+from minio import Minio
+from minio.error import MinioException, S3Error
+from minio.helpers import check_bucket_name
+
+from cabbage_infra.blobs.interface import digest_in, digest_of, key_of, missing, verified
+from cabbage_infra.errors import InputError, ServiceError
+from cabbage_infra.urls import public
+
+_ABSENT = ("NoSuchKey", "NoSuchBucket")
+_REFUSED = ("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch")
+
+
+class S3Store:
+    def __init__(self, url: str, bucket: str) -> None:
+        try:
+            parts = urlsplit(url)
+            self._bucket = f"{parts.path.strip('/') or 'cabbage'}-{bucket}"
+            check_bucket_name(self._bucket, strict=True)
+            self._client = Minio(
+                parts.netloc.rpartition("@")[2],
+                access_key=unquote(parts.username or ""),
+                secret_key=unquote(parts.password or ""),
+                secure=parts.scheme == "https",
+                http_client=_connections(),
+            )
+        except ValueError:
+            # The cause is dropped because it may quote part of the secret.
+            raise InputError(
+                f"Can't use {public(url)} as a blob store. Write CABBAGE_S3_URL as "
+                "http(s)://ACCESS:SECRET@host:port[/bucket-prefix], with the secret percent-encoded "
+                "and the prefix in lower-case letters, digits and hyphens."
+            ) from None
+        self._place = f"bucket {self._bucket} at {public(url)}"
+
+    def put(self, data: bytes) -> str:
+        digest = digest_of(data)
+        with self._explained():
+            try:
+                self._upload(digest, data)
+            except S3Error as error:
+                if error.code != "NoSuchBucket":
+                    raise
+                self._make_bucket()
+                self._upload(digest, data)
+        return digest
+
+    def get(self, digest: str) -> bytes:
+        with self._explained():
+            try:
+                response = self._client.get_object(self._bucket, key_of(digest))
+            except S3Error as error:
+                if error.code in _ABSENT:
+                    raise missing(digest, self._place) from None
+                raise
+            try:
+                return verified(response.read(), digest, self._place)
+            finally:
+                response.close()
+                response.release_conn()
+
+    def has(self, digest: str) -> bool:
+        with self._explained():
+            try:
+                self._client.stat_object(self._bucket, key_of(digest))
+            except S3Error as error:
+                if error.code in _ABSENT:
+                    return False
+                raise
+        return True
+
+    def digests(self) -> Iterator[str]:
+        with self._explained():
+            try:
+                for entry in self._client.list_objects(self._bucket, recursive=True):
+                    if digest := digest_in(entry.object_name or ""):
+                        yield digest
+            except S3Error as error:
+                if error.code != "NoSuchBucket":
+                    raise
+
+    def _upload(self, digest: str, data: bytes) -> None:
+        self._client.put_object(self._bucket, key_of(digest), BytesIO(data), len(data))
+
+    def _make_bucket(self) -> None:
+        try:
+            self._client.make_bucket(self._bucket)
+        except S3Error as error:
+            if error.code != "BucketAlreadyOwnedByYou":  # Another writer was first.
+                raise
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except S3Error as error:
+            hint = " Check the access key and secret for CABBAGE_S3_URL." if error.code in _REFUSED else ""
+            raise ServiceError(f"Can't use {self._place}: {error.code} ({error.message}).{hint}") from None
+        except MinioException as error:
+            raise ServiceError(f"Can't use {self._place}: {str(error)[:300]}") from error
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise ServiceError(
+                f"Can't reach {self._place}: {getattr(error, 'reason', error)}. "
+                "Check that the server is running and that its address is right."
+            ) from error
+
+
+def _connections() -> urllib3.PoolManager:
+    """The client's default pool would wait five minutes for a dead server, six times over."""
+    return urllib3.PoolManager(
+        timeout=urllib3.Timeout(connect=5, read=30),
+        retries=urllib3.Retry(
+            total=3,
+            backoff_factor=0.2,
+            status_forcelist=(500, 502, 503, 504),
+            respect_retry_after_header=False,  # A starting MinIO asks for a whole minute.
+        ),
+        maxsize=32,
+        ca_certs=os.environ.get("SSL_CERT_FILE") or certifi.where(),
+    )

@@ -1,0 +1,160 @@
+"""A background process that any later command can find, trust and stop.
+
+The process inherits a locked file as its standard input, and writes its own pid there before it does anything
+else. The lock lasts exactly as long as the process and its children, so a second copy can't start, and there
+is no moment at which killing the starter leaves a process that nobody knows about.
+"""
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from cabbage_infra.errors import ServiceError
+from cabbage_infra.servers.locks import is_locked, open_private, try_lock
+from cabbage_infra.servers.waiting import wait_until
+
+STOP_SECONDS = 60
+_RECORD_PID_AND_RUN = ("/bin/sh", "-c", 'echo $$ >&0 && exec "$@"', "sh")
+_INHERITED = ("PATH", "HOME", "TMPDIR", "TZ", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+_reapers: dict[int, threading.Thread] = {}
+
+
+@dataclass(frozen=True)
+class Account:
+    uid: int
+    gid: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: Sequence[str | Path]
+    env: Mapping[str, str] | None = None
+    cwd: Path = Path("/")
+    account: Account | None = None
+
+    def options(self) -> dict[str, Any]:
+        """Arguments for `subprocess`. Few variables are passed on, so that no API key is."""
+        env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        options: dict[str, Any] = {"env": {**env, **(self.env or {})}, "cwd": self.cwd}
+        if self.account:
+            options |= {"user": self.account.uid, "group": self.account.gid, "extra_groups": []}
+        return options
+
+
+@dataclass(frozen=True)
+class Daemon:
+    """Start and stop it only under the control lock."""
+
+    name: str
+    folder: Path
+    mark: str
+    """Text in its command line that tells it from a stranger who was given the same pid."""
+    stop_signal: signal.Signals = signal.SIGTERM
+    abort_signal: signal.Signals = signal.SIGKILL
+    """Ends it without writing its data."""
+
+    @property
+    def lock(self) -> Path:
+        return self.folder / f"{self.name}.lock"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / f"{self.name}.log"
+
+    def process(self) -> psutil.Process | None:
+        """The process, if it is alive and verifiably ours."""
+        if not is_locked(self.lock):
+            return None
+        with suppress(psutil.Error, ValueError, IndexError):
+            process = psutil.Process(int(self._record()[0]))
+            # The command line reads as empty for an instant while one program replaces another.
+            wait_until(lambda: process.cmdline() or is_gone(process), seconds=1)
+            if self.mark in " ".join(process.cmdline()):
+                return process
+        return None
+
+    def is_running(self) -> bool:
+        return self.process() is not None and "stopping" not in self._record()
+
+    def start(self, launch: Launch) -> None:
+        descriptor = open_private(self.lock)
+        try:
+            if not wait_until(lambda: try_lock(descriptor), seconds=STOP_SECONDS):
+                raise self._stuck()
+            os.ftruncate(descriptor, 0)
+            if self.log.exists():
+                self.log.replace(self.log.with_suffix(".previous.log"))
+            with os.fdopen(open_private(self.log), "ab") as log:
+                child = subprocess.Popen(
+                    [*_RECORD_PID_AND_RUN, *launch.argv],
+                    stdin=descriptor,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                    **launch.options(),
+                )
+        finally:
+            os.close(descriptor)
+        # A notebook outlives many servers, and must not collect their zombies.
+        _reapers[child.pid] = reaper = threading.Thread(target=child.wait, daemon=True)
+        reaper.start()
+        wait_until(lambda: self._record() or not reaper.is_alive(), seconds=STOP_SECONDS)
+
+    def stop(self) -> None:
+        """Return once it is gone, with its children."""
+        if not wait_until(lambda: self.process() or not is_locked(self.lock), seconds=STOP_SECONDS):
+            raise self._stuck()
+        if (process := self.process()) is None:
+            return
+        self.mark_stopping()
+        for how in (self.stop_signal, signal.SIGKILL):
+            signal_group(process, how)
+            if wait_until(lambda: not is_locked(self.lock) and is_gone(process), seconds=STOP_SECONDS):
+                if reaper := _reapers.pop(process.pid, None):
+                    reaper.join()
+                return
+        raise self._stuck()
+
+    def mark_stopping(self) -> None:
+        """Keep the next command from adopting a process that is on its way out."""
+        with suppress(OSError), self.lock.open("a") as record:  # A full disk must not prevent a stop.
+            record.write("stopping\n")
+
+    def failure(self, what: str) -> ServiceError:
+        tail = self.log.read_bytes()[-3000:].decode(errors="replace").strip().splitlines()[-12:]
+        return ServiceError("\n  ".join([f"{self.name} {what}. The end of {self.log}:", *tail]))
+
+    def _record(self) -> list[str]:
+        try:
+            return self.lock.read_text(errors="replace").split()
+        except FileNotFoundError:
+            return []
+
+    def _stuck(self) -> ServiceError:
+        return ServiceError(
+            f"What is left of an earlier {self.name} still holds {self.lock}. "
+            "Find it with `lsof` or `fuser`, end it, and try again."
+        )
+
+
+def is_gone(process: psutil.Process) -> bool:
+    """A zombie counts as gone: in many containers nothing ever collects it."""
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def signal_group(process: psutil.Process, how: signal.Signals) -> None:
+    """Signal the group that a daemon leads, since the program on PATH may only wrap the real one."""
+    with suppress(ProcessLookupError):
+        if not is_gone(process):
+            os.killpg(process.pid, how)

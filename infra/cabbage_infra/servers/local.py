@@ -1,0 +1,53 @@
+"""The servers that a command works with: those named in the environment, and the home's own for the rest."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from cabbage_infra.errors import InputError
+from cabbage_infra.home import Home
+from cabbage_infra.servers.addresses import Addresses, Overrides
+
+if TYPE_CHECKING:
+    from cabbage_infra.servers.supervisor import Supervisor
+
+__all__ = ["Addresses", "down", "up", "use_servers"]
+
+
+@contextmanager
+def use_servers(home: Home, env: Mapping[str, str], *, busy: bool = False) -> Iterator[Addresses]:
+    """Start or share the servers. `busy` marks a command that stores blobs, and keeps `up` and `down` out."""
+    given = Overrides.from_env(env)
+    if _is_windows() and given.nats_url:
+        yield Addresses(
+            given.nats_url, given.blobs_url or home.blobs.as_uri(), given.database_url or home.sqlite_url
+        )
+        return
+    with _supervisor(home, env).use(busy=busy) as addresses:
+        yield addresses
+
+
+def up(home: Home, env: Mapping[str, str]) -> Addresses:
+    """Move the home to MinIO and Postgres, and keep them and nats-server running until `down`."""
+    return _supervisor(home, env).up()
+
+
+def down(home: Home, env: Mapping[str, str]) -> None:
+    """Move the home back to a folder and SQLite, and stop its servers once no other command uses them."""
+    _supervisor(home, env).down()
+
+
+def _is_windows() -> bool:
+    return sys.platform == "win32"
+
+
+def _supervisor(home: Home, env: Mapping[str, str]) -> "Supervisor":
+    if _is_windows():
+        raise InputError(
+            "cabbage can't run servers of its own on Windows. Use it inside WSL, "
+            "or set CABBAGE_NATS_URL to a nats-server that has JetStream on."
+        )
+    from cabbage_infra.servers.supervisor import Supervisor  # It needs fcntl and pwd.
+
+    return Supervisor(home, env)

@@ -1,0 +1,67 @@
+"""The home's MinIO."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from cabbage_infra.servers import programs
+from cabbage_infra.servers.daemon import Daemon, Launch
+from cabbage_infra.servers.server import LOOPBACK, first_line
+from cabbage_infra.servers.state import USER, State
+
+_HEALTH = b"GET /minio/health/cluster HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n"
+
+
+@dataclass(frozen=True)
+class Minio:
+    home: Path
+    folder: Path
+
+    @property
+    def daemon(self) -> Daemon:
+        return Daemon("minio", self.folder, mark=str(self._certificates))
+
+    def prepare(self, state: State, env: Mapping[str, str]) -> Callable[[int], Launch]:
+        program = programs.minio(env)
+        (self.home / "minio").mkdir(mode=0o700, exist_ok=True)
+        settings = {
+            "HOME": str(self.folder),
+            "MINIO_ROOT_USER": USER,
+            "MINIO_ROOT_PASSWORD": state.passwords["minio"],
+            "MINIO_BROWSER": "off",
+            "MINIO_UPDATE": "off",
+        }
+        # The data folder is relative because MinIO expands braces and dots in that argument.
+        return lambda port: Launch(
+            [program, "server", "--certs-dir", self._certificates, f"--address={LOOPBACK}:{port}", "./minio"],
+            env=settings,
+            cwd=self.home,
+        )
+
+    def is_ready(self, state: State) -> bool:
+        port = state.ports["minio"]
+        return b" 200 " in first_line(port, _HEALTH) and self._listens_on(port)
+
+    def url(self, state: State) -> str:
+        return f"http://{USER}:{state.passwords['minio']}@{LOOPBACK}:{state.ports['minio']}"
+
+    def _listens_on(self, port: int) -> bool:
+        """Another home's MinIO, having won the port, would pass the health check too."""
+        if (process := self.daemon.process()) is None:
+            return False
+        try:
+            return any(
+                connection.status == psutil.CONN_LISTEN and connection.laddr[1] == port
+                for member in (process, *process.children(recursive=True))
+                for connection in member.net_connections("tcp")
+            )
+        except psutil.NoSuchProcess:
+            return False
+        except psutil.AccessDenied:
+            return True
+
+    @property
+    def _certificates(self) -> Path:
+        return self.folder / "minio-certs"

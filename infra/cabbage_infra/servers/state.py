@@ -1,0 +1,41 @@
+"""What a home remembers about its servers. Change it only under the control lock."""
+
+import json
+import secrets
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from cabbage_infra.errors import ServiceError
+from cabbage_infra.files import write_atomically
+
+USER = "cabbage"
+
+
+def _new_passwords() -> dict[str, str]:
+    return {name: secrets.token_hex(20) for name in ("nats-server", "minio", "postgres")}
+
+
+@dataclass
+class State:
+    is_up: bool = False
+    ports: dict[str, int] = field(default_factory=dict)
+    passwords: dict[str, str] = field(default_factory=_new_passwords, repr=False)
+    annex: str | None = None
+
+
+@dataclass(frozen=True)
+class StateFile:
+    path: Path
+
+    def read(self) -> State:
+        try:
+            return State(**json.loads(self.path.read_bytes()))
+        except FileNotFoundError:
+            return State()
+        except (ValueError, TypeError) as error:
+            raise ServiceError(
+                f"{self.path} is damaged. Delete it; if this home was up, then run `cabbage up` again."
+            ) from error
+
+    def write(self, state: State) -> None:
+        write_atomically(self.path, json.dumps(asdict(state), indent=2).encode())

@@ -1,0 +1,140 @@
+"""One home's shared servers: whoever needs one starts it, and the last one out stops them."""
+
+import logging
+import signal
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from cabbage_infra.errors import InputError, ServiceError
+from cabbage_infra.home import Home
+from cabbage_infra.servers import annex
+from cabbage_infra.servers.addresses import Addresses, Overrides
+from cabbage_infra.servers.commands import Commands
+from cabbage_infra.servers.daemon import Daemon, Launch
+from cabbage_infra.servers.locks import locked
+from cabbage_infra.servers.minio import Minio
+from cabbage_infra.servers.nats import Nats
+from cabbage_infra.servers.postgres import Postgres
+from cabbage_infra.servers.programs import python_path
+from cabbage_infra.servers.server import Server, ensure
+from cabbage_infra.servers.state import State, StateFile
+
+_log = logging.getLogger("cabbage")
+
+
+class Supervisor:
+    def __init__(self, home: Home, env: Mapping[str, str]) -> None:
+        self.home = home = Home(home.path.resolve())
+        self._env = env
+        self._overrides = Overrides.from_env(env)
+        self._folder = folder = home.path / "servers"
+        self.control_lock = folder / "control.lock"
+        self.state = StateFile(folder / "state.json")
+        self.commands = Commands(folder / "commands")
+        self._nats = Nats(home.path, folder)
+        self._minio = Minio(home.path, folder)
+        self._postgres = Postgres(home.path, folder, self.state.write)
+        self.daemons = [server.daemon for server in (self._nats, self._minio, self._postgres)]
+        # It has nothing to save, and may have inherited an ignored SIGTERM.
+        self.watchdog = Daemon("watchdog", folder, f"watchdog {home.path}", stop_signal=signal.SIGKILL)
+
+    @contextmanager
+    def use(self, *, busy: bool) -> Iterator[Addresses]:
+        with ExitStack() as leaving:
+            with self._control():
+                leaving.callback(self._tidy)
+                leaving.enter_context(self.commands.joined(busy=busy))
+                addresses = self._addresses(self.state.read())
+            yield addresses
+
+    def up(self) -> Addresses:
+        with self._switching("up") as state:
+            # Also when CABBAGE_S3_URL is set: a later command without it will look in MinIO.
+            minio_url = self._ensure(self._minio, state)
+            addresses = self._addresses(state, as_up=True)
+            _copy_buckets(self.home.blobs.as_uri(), minio_url)
+            state.is_up = True
+            self.state.write(state)
+        return addresses
+
+    def down(self) -> None:
+        with self._switching("down") as state:
+            if state.is_up:
+                _copy_buckets(self._ensure(self._minio, state), self.home.blobs.as_uri())
+                state.is_up = False
+                self.state.write(state)
+            if others := self.commands.live():
+                _log.info("The servers will stop when process %d has finished with them.", others[0].pid)
+
+    def is_idle(self) -> bool:
+        return not self.commands.live() and not self.state.read().is_up
+
+    def stop_servers(self) -> None:
+        """Call it under the control lock."""
+        for daemon in self.daemons:
+            daemon.stop()
+        state = self.state.read()
+        if state.annex:
+            annex.remove(state.annex, self.home.path)
+            state.annex = None
+            self.state.write(state)
+
+    def _addresses(self, state: State, *, as_up: bool = False) -> Addresses:
+        is_up, given = as_up or state.is_up, self._overrides
+        return Addresses(
+            given.nats_url or self._ensure(self._nats, state),
+            given.blobs_url or (self._ensure(self._minio, state) if is_up else self.home.blobs.as_uri()),
+            given.database_url or (self._ensure(self._postgres, state) if is_up else self.home.sqlite_url),
+        )
+
+    def _ensure(self, server: Server, state: State) -> str:
+        # The watchdog comes first and goes last, so that no server is ever without one.
+        if not self.watchdog.is_running():
+            self.watchdog.stop()
+            argv: list[str | Path] = [sys.executable, "-P", "-m", "cabbage_infra.servers.watchdog"]
+            self.watchdog.start(Launch([*argv, self.home.path], env={"PYTHONPATH": python_path()}))
+        return ensure(server, state, self._env, self.state.write)
+
+    @contextmanager
+    def _switching(self, direction: str) -> Iterator[State]:
+        with self._control():
+            if busy := sorted({command.pid for command in self.commands.live() if command.busy}):
+                raise InputError(
+                    f"`cabbage {direction}` can't move this home's data while a run or worker is using it "
+                    f"(process {', '.join(map(str, busy))}). Let it finish or stop it, then try again."
+                )
+            try:
+                yield self.state.read()
+            finally:
+                self._stop_if_idle()
+
+    def _tidy(self) -> None:
+        if self._folder.exists():  # Otherwise the home was deleted under us, which the watchdog deals with.
+            with self._control():
+                self._stop_if_idle()
+
+    def _stop_if_idle(self) -> None:
+        self.commands.forget_dead()
+        if self.is_idle():
+            self.stop_servers()
+            self.watchdog.stop()
+
+    @contextmanager
+    def _control(self) -> Iterator[None]:
+        """Only one command at a time starts, stops, joins or switches."""
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with locked(self.control_lock):
+                yield
+        except OSError as error:
+            raise ServiceError(f"Can't manage the servers in {self.home.path}: {error}.") from error
+
+
+def _copy_buckets(source_url: str, target_url: str) -> None:
+    from cabbage_infra.blobs import BUCKETS, copy_missing, open_blobs
+
+    for bucket in BUCKETS:
+        if copied := copy_missing(open_blobs(source_url, bucket), open_blobs(target_url, bucket)):
+            _log.info("Blobs copied (%s): %d.", bucket, copied)
