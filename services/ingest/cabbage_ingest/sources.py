@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cabbage_contracts.questions import QuestionType
 from cabbage_infra.errors import InputError
+from cabbage_ingest import starter
 from cabbage_ingest.cells import BadRowError, quoted, storable
 from cabbage_ingest.jsonl import records_in
 from cabbage_ingest.lengths import type_by_length
@@ -14,7 +15,10 @@ from cabbage_ingest.records import parse, untyped_answer
 from cabbage_ingest.rows import ImageFile, Notice, Problem, Row
 
 _SUFFIX = ".jsonl"
-_SUPPORTED = f"A source is a JSON Lines file ({_SUFFIX}) or a folder of them."
+_SUPPORTED = (
+    f"A source is a JSON Lines file ({_SUFFIX}), a folder of them, "
+    f"the suite {starter.SUITE} or one of its tasks ({', '.join(starter.TASKS)})."
+)
 _UNKNOWN_FIELDS_NAMED = 10
 
 
@@ -86,6 +90,8 @@ def _tasks_of(source: str, scratch: Path) -> list[Task]:
         path = Path(source).expanduser().absolute()
         if source and path.exists():
             return [Task(storable(file.stem), file) for file in _files_at(path)]
+        if names := [name for name in starter.TASKS if source in (name, starter.SUITE)]:
+            return [Task(name, starter.file_of(name, scratch)) for name in names]
     except (OSError, RuntimeError) as error:
         raise InputError(f"{source} can't be opened ({error}). Check its path and permissions.") from error
     raise InputError(f"There is no file, folder or task called {source!r}. {_SUPPORTED}")
