@@ -1,0 +1,54 @@
+"""Writes a question file and reads it back."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from cabbage_contracts.questions import Question, QuestionType
+from cabbage_ingest.rows import Notice, Problem, Row
+from cabbage_ingest.sources import Task, read
+
+OPEN = {"question": "Which pest?", "answer": "Thrips"}
+CHOICE = OPEN | {"options": ["Aphid", "Thrips", "Mite"]}
+
+
+@dataclass
+class Reading:
+    rows: list[Row]
+    problems: list[Problem]
+    notices: list[str]
+
+    @property
+    def questions(self) -> list[Question]:
+        assert self.problems == []
+        return [row.question for row in self.rows]
+
+    @property
+    def question(self) -> Question:
+        [only] = self.questions
+        return only
+
+    @property
+    def problem(self) -> str:
+        assert self.rows == []
+        [only] = self.problems
+        return only.message
+
+
+def read_task(task: Task, override: QuestionType | None = None) -> Reading:
+    items = list(read(task, override))
+    return Reading(
+        [item for item in items if isinstance(item, Row)],
+        [item for item in items if isinstance(item, Problem)],
+        [item.message for item in items if isinstance(item, Notice)],
+    )
+
+
+def read_bytes(folder: Path, data: bytes, override: QuestionType | None = None) -> Reading:
+    (folder / "quiz.jsonl").write_bytes(data)
+    return read_task(Task("quiz", folder / "quiz.jsonl"), override)
+
+
+def read_rows(folder: Path, *rows: dict | str, override: QuestionType | None = None) -> Reading:
+    lines = [row if isinstance(row, str) else json.dumps(row) for row in rows]
+    return read_bytes(folder, "\n".join(lines).encode(), override)
