@@ -1,0 +1,232 @@
+"""One model at one provider: limits the calls in flight, retries, and learns what the server accepts."""
+
+import asyncio
+import random
+import time
+from dataclasses import dataclass, replace
+from functools import partial
+
+from cabbage_infra.errors import InputError
+from cabbage_infra.models.backoff import LONGEST_NAMED_DELAY, backoff, named_delay
+from cabbage_infra.models.capabilities import Support
+from cabbage_infra.models.client import AttemptError, Client
+from cabbage_infra.models.failures import RETRYABLE, classify, explain
+from cabbage_infra.models.interface import CallError, CallWatcher, Completion, ModelRequest
+from cabbage_infra.models.learning import Trials, lessons
+from cabbage_infra.models.providers import ProviderSettings, Target, resolve
+from cabbage_infra.models.redaction import excerpt
+from cabbage_infra.models.waiting import Cohort, Gate
+
+FAILURES_TO_HALT = 20
+PROBES = 3
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Call:
+    request: ModelRequest
+    watcher: CallWatcher
+    cohort: Cohort
+    gates: tuple[Gate, ...]
+
+
+class Endpoint:
+    def __init__(
+        self, name: str, settings: ProviderSettings, concurrency: int, stopping: asyncio.Event
+    ) -> None:
+        self._open_line = partial(_Line, name, settings, concurrency, stopping)
+        self._line: _Line | None = None
+
+    async def complete(self, request: ModelRequest, watcher: CallWatcher) -> Completion:
+        """Raises `CallError` or `StoppingError`."""
+        if self._line is None:
+            try:
+                self._line = self._open_line()
+            except InputError as error:
+                raise CallError("setup", str(error), halts=True) from None
+        return await self._line.complete(request, watcher)
+
+    async def aclose(self) -> None:
+        line, self._line = self._line, None
+        if line:
+            await line.aclose()
+
+
+def _connect(target: Target, concurrency: int) -> Client:
+    # Each SDK takes about a second to import.
+    try:
+        match target.api:
+            case "openai":
+                from cabbage_infra.models.openai_client import OpenAIClient
+
+                return OpenAIClient(target, concurrency)
+            case "google":
+                from cabbage_infra.models.google_client import GoogleClient
+
+                return GoogleClient(target)
+            case "local":
+                from cabbage_infra.models.local.client import LocalClient
+
+                return LocalClient(target)
+    except Exception as error:
+        said = excerpt(f"{type(error).__name__}: {error}", target.secrets)
+        raise InputError(
+            f"The client for {target.name} can't start ({said}). "
+            "Check its base URL, and any proxy and certificate variables."
+        ) from None
+
+
+class _Line:
+    """An endpoint from its first call until it is closed."""
+
+    def __init__(
+        self, name: str, settings: ProviderSettings, concurrency: int, stopping: asyncio.Event
+    ) -> None:
+        self._target = resolve(name, settings)
+        self._client = _connect(self._target, concurrency)
+        self._max_retries = settings.max_retries
+        # An in-process model has no network to wait for. Its queue stays here, where a stop can clear it.
+        in_process = self._target.api == "local"
+        self._timeout = None if in_process else settings.timeout
+        self._slots = asyncio.Semaphore(1 if in_process else concurrency)
+
+        self._stopping = stopping
+        self._cohort = Cohort(stopping)
+        self._stop_watch = asyncio.create_task(self._wake_on_stop())
+        self._first_call, self._first_logprobs = Gate(), Gate()
+
+        self._support = self._target.support
+        self._learning = asyncio.Lock()
+        self._probes_left = PROBES
+        self._reached = False
+        self._failures_in_a_row = 0
+
+    async def aclose(self) -> None:
+        self._stop_watch.cancel()
+        await self._client.aclose()
+
+    async def _wake_on_stop(self) -> None:
+        await self._stopping.wait()
+        self._cohort.wake()
+
+    async def complete(self, request: ModelRequest, watcher: CallWatcher) -> Completion:
+        gates = (self._first_call, self._first_logprobs) if request.want_logprobs else (self._first_call,)
+        call = _Call(request, watcher, self._cohort, gates)
+        halted = False
+        try:
+            for gate in gates:
+                await call.cohort.wait(partial(gate.enter, call))
+            await call.cohort.wait(self._slots.acquire)
+            try:
+                # The slot is kept through retry waits, so a struggling server gets fewer calls.
+                return await self._with_retries(call)
+            finally:
+                self._slots.release()
+        except CallError as error:
+            if halted := error.halts:
+                self._halt(call.cohort, error)
+            raise
+        finally:
+            for gate in gates:
+                gate.leave(call, close_again=halted)
+
+    def _halt(self, cohort: Cohort, error: CallError) -> None:
+        cohort.halt(error)
+        if cohort is self._cohort:
+            self._cohort = Cohort(self._stopping)
+            self._failures_in_a_row = 0
+
+    async def _with_retries(self, call: _Call) -> Completion:
+        retries = 0
+        while True:
+            try:
+                return await self._attempt(call)
+            except AttemptError as error:
+                cause, delay = classify(error), named_delay(error, time.time())
+                if cause not in RETRYABLE:
+                    message = explain(error, self._target)
+                    raise CallError(cause, message, halts=cause != "bad_request") from None
+                if delay is not None and delay > LONGEST_NAMED_DELAY:
+                    message = f"The server asks for a wait of {delay:.0f} s. {explain(error, self._target)}"
+                    raise CallError(cause, message, halts=True) from None
+                if retries >= self._max_retries:
+                    raise self._give_up(error) from None
+            call.cohort.check()
+            call.watcher.on_retry(cause)
+            delay = backoff(retries, random.random()) if delay is None else delay
+            await call.cohort.wait(partial(asyncio.sleep, delay))
+            retries += 1
+
+    def _give_up(self, error: AttemptError) -> CallError:
+        self._failures_in_a_row += 1
+        cause, message = classify(error), explain(error, self._target)
+        if self._failures_in_a_row >= FAILURES_TO_HALT:
+            return CallError(cause, f"{FAILURES_TO_HALT} calls in a row failed. {message}", halts=True)
+        return CallError(cause, message, halts=not (self._reached or error.timed_out))
+
+    async def _attempt(self, call: _Call) -> Completion:
+        """Send once, and again only where other parameters may help."""
+        while True:
+            if self._learning.locked():
+                await call.cohort.wait(self._learning.acquire)
+                self._learning.release()
+            support = self._support
+            try:
+                return await self._send(call, support)
+            except AttemptError as error:
+                if classify(error) != "bad_request":
+                    raise
+                rejection = error
+            if self._is_current(call, support) and self._trials(call).after(rejection) is None:
+                raise rejection
+            # One call experiments at a time. The others then find that the lesson is already learnt.
+            await call.cohort.wait(self._learning.acquire)
+            try:
+                if self._is_current(call, support):
+                    return await self._learn(call, rejection)
+            finally:
+                self._learning.release()
+
+    def _is_current(self, call: _Call, support: Support) -> bool:
+        return support.parameters(call.request) == self._support.parameters(call.request)
+
+    def _trials(self, call: _Call) -> Trials:
+        may_probe = call.request.want_logprobs and self._probes_left > 0
+        return Trials(self._support, call.request, self._target.configured, may_probe=may_probe)
+
+    async def _learn(self, call: _Call, rejection: AttemptError) -> Completion:
+        trials = self._trials(call)
+        while trial := trials.after(rejection):
+            try:
+                completion = await self._send(call, trial)
+            except AttemptError as error:
+                if classify(error) != "bad_request":
+                    raise
+                rejection = error
+                continue
+            old, self._support = self._support, trial
+            for capability, sentence in lessons(self._target.name, old, trial):
+                call.watcher.on_learnt(capability, sentence)
+            return completion
+        if trials.probed:
+            self._probes_left -= 1
+        raise rejection
+
+    async def _send(self, call: _Call, support: Support) -> Completion:
+        call.cohort.check()
+        for gate in call.gates:
+            gate.sent(call)
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(self._timeout):
+                completion = await self._client.send(call.request, support.parameters(call.request))
+        except TimeoutError:
+            raise AttemptError(f"no reply within {self._timeout:g} s", timed_out=True) from None
+        except AttemptError as error:
+            self._reached |= error.status is not None
+            raise
+        self._reached, self._failures_in_a_row = True, 0
+        if call.request.want_logprobs:
+            # These parameters work, so a later 400 is about its own request.
+            self._probes_left = 0
+        seconds = round(time.monotonic() - started, 3)
+        return replace(completion, reply=completion.reply.model_copy(update={"seconds": seconds}))

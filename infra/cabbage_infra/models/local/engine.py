@@ -1,0 +1,152 @@
+"""Loads a transformers model, and puts a request to it. All of it runs on the worker thread."""
+
+import io
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+import llguidance.hf
+import torch
+import transformers
+from PIL import Image
+from pydantic import JsonValue
+
+from cabbage_contracts.calls import Message, Reply, Usage
+from cabbage_infra.models.interface import CallError, Completion, ModelRequest
+from cabbage_infra.models.local.chat import SpecialTokens, conversation, without_system_role
+from cabbage_infra.models.local.generation import Context, Sampling, generate
+from cabbage_infra.models.local.grammar import Grammar
+from cabbage_infra.models.schemas import Schema
+
+log = logging.getLogger("cabbage")
+
+_GREETING = Message(role="user", text="Hello")
+
+# A model that both answers and judges is held in memory once.
+_loaded: "WeakValueDictionary[str, Engine]" = WeakValueDictionary()
+
+
+def load(name: str, checkpoint: Callable[[], None]) -> "Engine":
+    if engine := _loaded.get(name):
+        return engine
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    checkpoint()
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, local_files_only=True, trust_remote_code=False)
+        log.info("Loading %s", name)
+        engine = Engine(name, config, checkpoint, cached=True)
+    except OSError:
+        if Path(name).is_dir():
+            raise
+        log.info("Downloading %s; it is kept for next time", name)
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        engine = Engine(name, config, checkpoint, cached=False)
+    _loaded[name] = engine
+    return engine
+
+
+class Engine:
+    def __init__(self, name: str, config: Any, checkpoint: Callable[[], None], *, cached: bool) -> None:
+        self._name = name
+        source = {"local_files_only": cached, "trust_remote_code": False}
+        self._vision = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        if self._vision:
+            self._processor = transformers.AutoProcessor.from_pretrained(name, **source)
+            tokenizer, loader = self._processor.tokenizer, transformers.AutoModelForImageTextToText
+            if hasattr(self._processor.image_processor, "do_image_splitting"):
+                # Splitting shows each image as up to 17 tiles, which a CPU can't afford.
+                self._processor.image_processor.do_image_splitting = False
+        else:
+            tokenizer = self._processor = transformers.AutoTokenizer.from_pretrained(name, **source)
+            loader = transformers.AutoModelForCausalLM
+        if not self._processor.chat_template:
+            message = f"{name} has no chat template. Choose an instruction-tuned model."
+            raise CallError("setup", message, halts=True)
+        checkpoint()
+
+        self._model = loader.from_pretrained(name, dtype=torch.float32, **source).eval()
+        for module in self._model.modules():
+            for layer in module if isinstance(module, torch.nn.ModuleList) else ():
+                layer.register_forward_pre_hook(lambda _layer, _inputs: checkpoint())
+        checkpoint()
+
+        text_config = config.get_text_config()
+        self._window: int | None = getattr(text_config, "max_position_embeddings", None)
+        ends = self._model.generation_config.eos_token_id
+        ends = [*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id]
+        ends = [token for token in dict.fromkeys(ends) if token is not None]
+        size = max(text_config.vocab_size, len(tokenizer))
+        self._vocabulary = llguidance.hf.from_tokenizer(tokenizer, n_vocab=size, eos_token=ends)
+        self._start = tokenizer.bos_token
+        added = [token.content for token in tokenizer.added_tokens_decoder.values()]
+        # Some tokenizers add control tokens without marking them as special.
+        self._special = SpecialTokens({*tokenizer.all_special_tokens, *(t for t in added if t[:1] in "<[")})
+        self._has_system_role = self._shows_system_role()
+        self._lead = self._space_before_reply()
+
+    def _render(self, messages: Sequence[Message], *, open_reply: bool = True) -> str:
+        turns = conversation(messages, vision=self._vision)
+        return str(
+            self._processor.apply_chat_template(turns, tokenize=False, add_generation_prompt=open_reply)
+        )
+
+    def _shows_system_role(self) -> bool:
+        try:
+            return "@rules" in self._render([Message(role="system", text="@rules"), _GREETING])
+        except Exception:  # A template may refuse the role with any error that it likes.
+            return False
+
+    def _space_before_reply(self) -> str:
+        """After `Assistant:` a model expects a space. Made to skip it, it would be reading an odd text."""
+        opened = self._render([_GREETING])
+        answered = self._render([_GREETING, Message(role="assistant", text="@reply")], open_reply=False)
+        return " " if answered.startswith(f"{opened} @reply") else ""
+
+    def _encode(self, request: ModelRequest) -> dict[str, Any]:
+        messages = list(request.prompt.messages)
+        messages = messages if self._has_system_role else without_system_role(messages)
+        text = self._render([self._special.neutralised(message) for message in messages])
+        shown = [request.images[digest] for message in messages for digest in message.images]
+        if shown and not self._vision:
+            raise CallError("bad_request", f"{self._name} reads only text. Use a vision model for images.")
+        images = [Image.open(io.BytesIO(image)).convert("RGB") for image in shown]
+        # A processor leaves the start token to the tokenizer, unless its template has written one.
+        add_start = self._vision and not (self._start and text.startswith(self._start))
+        options = {"images": [images]} if images else {}
+        return dict(
+            self._processor(text=[text], add_special_tokens=add_start, return_tensors="pt", **options)
+        )
+
+    def complete(
+        self,
+        request: ModelRequest,
+        schema: Schema | None,
+        temperature: float,
+        top_logprobs: int,
+        sent: dict[str, JsonValue],
+    ) -> Completion:
+        inputs = self._encode(request)
+        prompt_tokens = inputs["input_ids"].shape[1]
+        room = self._window - prompt_tokens if self._window else request.model.max_tokens
+        if room <= 0:
+            message = f"The prompt has {prompt_tokens} tokens and the model reads {self._window}. Shorten it."
+            raise CallError("bad_request", message)
+
+        grammar = Grammar(self._vocabulary, schema, self._lead) if schema else None
+        sampling = Sampling(temperature, request.seed, min(request.model.max_tokens, room), top_logprobs)
+        with torch.inference_mode():
+            tokens, finish = generate(
+                Context(self._model, inputs), self._vocabulary, grammar, sampling, self._lead
+            )
+
+        reply = Reply(
+            text=b"".join(tokens.pieces).decode(errors="replace"),
+            finish=finish,
+            served_model=self._name,
+            usage=Usage(input_tokens=prompt_tokens, output_tokens=len(tokens.pieces)),
+            sent=sent,
+        )
+        return Completion(reply, tokens if top_logprobs else None)

@@ -1,0 +1,103 @@
+"""Chat completions through the `openai` SDK, for OpenAI and every compatible server."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from typing import Any
+
+import aiohttp
+import httpx2
+import msgspec
+import openai
+
+from cabbage_contracts.calls import Message, Reply
+from cabbage_infra.models.capabilities import Parameters
+from cabbage_infra.models.client import AttemptError, check_extra, media_type
+from cabbage_infra.models.error_bodies import read_error
+from cabbage_infra.models.interface import Completion, ModelRequest
+from cabbage_infra.models.openai_replies import read_completion
+from cabbage_infra.models.providers import Target
+from cabbage_infra.models.redaction import excerpt
+
+_CONNECT_SECONDS = 10
+_FILTERED = {"content_filter", "content_policy_violation"}
+_RESERVED = (
+    *("model", "messages", "stream", "n", "temperature", "max_tokens", "max_completion_tokens"),
+    *("response_format", "logprobs", "top_logprobs"),
+)
+
+
+class _Sdk(openai.AsyncOpenAI):
+    """The SDK would send OpenAI's organisation, project and custom headers from os.environ to any server."""
+
+    own_headers: Mapping[str, str]
+
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        json = "application/json"
+        return {"Accept": json, "Content-Type": json, "User-Agent": self.user_agent, **self.own_headers}
+
+
+class OpenAIClient:
+    def __init__(self, target: Target, concurrency: int) -> None:
+        self._target = target
+        self._sdk = _Sdk(
+            # Left empty, either key would be taken from os.environ.
+            api_key=target.key or "no-key",
+            admin_api_key="",
+            base_url=target.url,
+            default_query=target.query,
+            max_retries=0,
+            # The endpoint limits the whole attempt.
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+            http_client=openai.DefaultAioHttpClient(
+                limits=httpx2.Limits(max_connections=concurrency), follow_redirects=False
+            ),
+        )
+        self._sdk.own_headers = target.headers
+
+    async def send(self, request: ModelRequest, parameters: Parameters) -> Completion:
+        check_extra(request, _RESERVED)
+        sent = parameters.record(request)
+        body = msgspec.json.encode(_body(self._target.model, request, parameters))
+        try:
+            # `post` with bytes skips the SDK's walk over every parameter, and its parsing of the reply.
+            response = await self._sdk.post("/chat/completions", content=body, cast_to=httpx2.Response)
+        except openai.APIStatusError as failure:
+            error = read_error(failure.status_code, failure.response.text, failure.response.headers)
+            if error.status == 400 and error.labels & _FILTERED:
+                words = excerpt(error.message, self._target.secrets)
+                return Completion(Reply(text=words, finish="refused", sent=sent))
+            raise error from None
+        except (openai.APIConnectionError, aiohttp.ClientError) as failure:
+            raise AttemptError(str(failure.__cause__ or "") or str(failure)) from None
+        return read_completion(response.content, sent)
+
+    async def aclose(self) -> None:
+        await self._sdk.close()
+
+
+def _body(model: str, request: ModelRequest, parameters: Parameters) -> dict[str, Any]:
+    body: dict[str, Any] = {
+        "model": model,
+        "messages": [_message(message, request.images) for message in request.prompt.messages],
+        parameters.token_limit_field: request.model.max_tokens,
+    }
+    if parameters.temperature is not None:
+        body["temperature"] = parameters.temperature
+    if parameters.top_logprobs:
+        body |= {"logprobs": True, "top_logprobs": parameters.top_logprobs}
+    if parameters.structured == "json_schema":
+        schema = {"name": "reply", "strict": True, "schema": request.prompt.reply_schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
+    elif parameters.structured == "json_object":
+        body["response_format"] = {"type": "json_object"}
+    return body | request.model.extra
+
+
+def _message(message: Message, images: Mapping[str, bytes]) -> dict[str, Any]:
+    if not message.images:
+        return {"role": message.role, "content": message.text}
+    shown = (images[digest] for digest in message.images)
+    urls = (f"data:{media_type(image)};base64,{b64encode(image).decode()}" for image in shown)
+    parts = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    return {"role": message.role, "content": [*parts, {"type": "text", "text": message.text}]}

@@ -1,0 +1,121 @@
+"""Reads a chat completion from its raw bytes.
+
+The SDK's own parsing costs 200 ms for a judge's reply, nearly all of it on candidates that nobody reads.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from msgspec import Raw, Struct, field
+from pydantic import JsonValue
+
+from cabbage_contracts.calls import Candidate, Finish, Reply, Usage
+from cabbage_infra.models.client import AttemptError
+from cabbage_infra.models.decoding import decode, token_bytes, token_count, with_chosen
+from cabbage_infra.models.error_bodies import not_a_completion
+from cabbage_infra.models.interface import Completion
+
+_NULL = Raw(b"null")
+_FINISHES: dict[str | None, Finish] = {
+    "length": "length",
+    "model_length": "length",
+    "max_tokens": "length",
+    "content_filter": "refused",
+    "refusal": "refused",
+}
+_BROKEN_OFF = {"abort", "aborted", "cancelled", "error", "insufficient_system_resource"}
+
+
+class _Alternative(Struct, gc=False):
+    token: str = ""
+    logprob: float | None = None
+
+
+class _Token(_Alternative):
+    octets: list[int] | None = field(default=None, name="bytes")
+    top_logprobs: Raw = _NULL
+
+
+class _Logprobs(Struct):
+    content: list[_Token] | None = None
+
+
+class _Part(Struct):
+    type: str = "text"
+    text: str = ""
+
+
+class _Message(Struct):
+    content: str | list[_Part] | None = None
+    refusal: str | None = None
+
+
+class _Choice(Struct):
+    message: _Message | None = None
+    finish_reason: str | None = None
+    logprobs: Raw = _NULL
+    error: Any = None
+
+
+class _Body(Struct):
+    choices: list[_Choice]
+    model: str | None = None
+    usage: Any = None
+    error: Any = None
+
+
+class _TokenLogprobs:
+    def __init__(self, tokens: list[_Token]) -> None:
+        self._tokens = tokens
+
+    @cached_property
+    def pieces(self) -> Sequence[bytes]:
+        return [_piece(token) for token in self._tokens]
+
+    def candidates(self, index: int) -> tuple[Candidate, ...]:
+        chosen = self._tokens[index]
+        others = decode(chosen.top_logprobs, list[_Alternative]) if chosen.top_logprobs != _NULL else None
+        pairs = ((other.token, other.logprob) for other in others or ())
+        return with_chosen(pairs, (chosen.token, chosen.logprob))
+
+
+def _piece(token: _Token) -> bytes:
+    try:
+        return bytes(token.octets) if token.octets else token_bytes(token.token)
+    except ValueError:
+        return token_bytes(token.token)
+
+
+def read_completion(raw: bytes, sent: dict[str, JsonValue]) -> Completion:
+    body = decode(raw, _Body)
+    if body is None or body.error or not body.choices:
+        raise not_a_completion(raw)
+    choice = body.choices[0]
+    if choice.error or choice.finish_reason in _BROKEN_OFF:
+        raise AttemptError(f"the reply was broken off: {choice.error or choice.finish_reason}", status=200)
+
+    message = choice.message or _Message()
+    finish = "refused" if message.refusal else _FINISHES.get(choice.finish_reason, "stop")
+    if finish == "stop" and message.content is None and not (choice.message and choice.finish_reason):
+        raise not_a_completion(raw)
+    reply = Reply(
+        text=message.refusal or _text(message.content),
+        finish=finish,
+        served_model=body.model,
+        usage=Usage(
+            input_tokens=token_count(body.usage, "prompt_tokens"),
+            output_tokens=token_count(body.usage, "completion_tokens"),
+            cached_tokens=token_count(body.usage, "prompt_tokens_details", "cached_tokens"),
+            reasoning_tokens=token_count(body.usage, "completion_tokens_details", "reasoning_tokens"),
+        ),
+        sent=sent,
+    )
+    logprobs = decode(choice.logprobs, _Logprobs) if choice.logprobs != _NULL else None
+    return Completion(reply, _TokenLogprobs(logprobs.content) if logprobs and logprobs.content else None)
+
+
+def _text(content: str | list[_Part] | None) -> str:
+    if isinstance(content, list):
+        return "".join(part.text for part in content if part.type == "text")
+    return content or ""

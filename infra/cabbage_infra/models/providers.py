@@ -1,0 +1,201 @@
+"""Who serves a `provider/model` name, where, and with which key. No SDK is imported here."""
+
+import difflib
+import re
+from base64 import b64encode
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+from typing import Literal
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from cabbage_infra.errors import InputError
+from cabbage_infra.models.capabilities import Capabilities as Capabilities
+from cabbage_infra.models.capabilities import Support
+
+Api = Literal["openai", "google", "local"]
+
+
+class EndpointConfig(BaseModel):
+    """A further provider, named in a config file."""
+
+    # The input is hidden because a key may be pasted where a variable's name belongs.
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    api: Literal["openai", "google"] = "openai"
+    base_url: str | None = Field(default=None, repr=False)
+    api_key_env: str | None = Field(default=None, pattern=r"^[A-Z_][A-Z0-9_]*$")
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderSettings:
+    env: Mapping[str, str] = field(repr=False)
+    endpoints: Mapping[str, EndpointConfig] = field(default_factory=dict)
+    capabilities: Mapping[str, Capabilities] = field(default_factory=dict)
+    max_retries: int = 6
+    timeout: float = 600
+
+
+@dataclass(frozen=True, slots=True)
+class Provider:
+    api: Api
+    default_url: str | None = None
+    hosted: bool = False
+    support: Support = field(default_factory=Support)
+    other_key_variables: tuple[str, ...] = ()
+    # Header name to variable name.
+    header_variables: Mapping[str, str] = field(default_factory=dict)
+
+
+PROVIDERS: Mapping[str, Provider] = {
+    "openai": Provider(
+        "openai",
+        "https://api.openai.com/v1",
+        hosted=True,
+        support=Support(token_limit_field="max_completion_tokens"),
+        header_variables={"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"},
+    ),
+    "google": Provider(
+        "google",
+        "https://generativelanguage.googleapis.com",
+        hosted=True,
+        support=Support(token_limit_field="max_output_tokens"),
+        other_key_variables=("GEMINI_API_KEY",),
+    ),
+    # It ignores schemas and logprobs without an error, so neither could be learnt.
+    "anthropic": Provider(
+        "openai",
+        "https://api.anthropic.com/v1",
+        hosted=True,
+        support=Support(structured="none", top_logprobs=0),
+    ),
+    "vllm": Provider("openai", "http://localhost:8000/v1"),
+    "sglang": Provider("openai", "http://localhost:30000/v1"),
+    "ollama": Provider("openai", "http://localhost:11434/v1"),
+    "llamacpp": Provider("openai", "http://localhost:8080/v1"),
+    "local": Provider("local"),
+}
+
+_LOCAL_MODULES = ("torch", "transformers", "llguidance")
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """All that is needed to call one model. Credentials are kept out of `url` and of the repr."""
+
+    name: str
+    api: Api
+    model: str
+    support: Support
+    configured: frozenset[str]
+    url: str = ""
+    url_setting: str = ""
+    key_variable: str = ""
+    key: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    query: Mapping[str, str] = field(default_factory=dict, repr=False)
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+
+
+def check_name(name: str, settings: ProviderSettings) -> None:
+    provider, _, model = name.partition("/")
+    if not (provider and model and name.isprintable() and model == model.strip()):
+        raise InputError(f"{name!r} is not a model name. Write provider/model, such as ollama/gemma3.")
+    known = list(dict.fromkeys([*PROVIDERS, *settings.endpoints]))
+    if provider not in known:
+        spellings = {each: each for each in known} | {"gemini": "google", "hf": "local"}
+        nearest = difflib.get_close_matches(provider.lower(), spellings, n=1)
+        hint = f" Did you mean {spellings[nearest[0]]}/{model}?" if nearest else ""
+        raise InputError(
+            f"Unknown provider {provider!r} in {name}.{hint} Use one of {', '.join(known)}, "
+            "or add an [endpoints.NAME] table to the config file."
+        )
+
+
+def check_ready(name: str, settings: ProviderSettings) -> None:
+    """Find what would stop the first call, without the network."""
+    resolve(name, settings)
+
+
+def resolve(name: str, settings: ProviderSettings) -> Target:
+    check_name(name, settings)
+    prefix, _, model = name.partition("/")
+    config = settings.endpoints.get(prefix)
+    provider = _provider(prefix, config)
+    declared = settings.capabilities.get(name, Capabilities()).model_dump(exclude_none=True)
+    if provider.api == "google" and "token_limit_field" in declared:
+        raise InputError(f"{name} has only one token limit field. Remove token_limit_field from its config.")
+    target = Target(name, provider.api, model, replace(provider.support, **declared), frozenset(declared))
+    if provider.api != "local":
+        return _located(target, prefix, provider, config or EndpointConfig(), settings.env)
+    if not all(find_spec(module) for module in _LOCAL_MODULES):
+        raise InputError(f"{name} needs the local extra. Run: pip install 'cabbage-eval[local]'")
+    return target
+
+
+def _provider(prefix: str, config: EndpointConfig | None) -> Provider:
+    """A config table that takes a built-in's name only moves it, unless it also changes the API."""
+    built_in = PROVIDERS.get(prefix)
+    if config is None:
+        return PROVIDERS[prefix]
+    if built_in and ("api" not in config.model_fields_set or config.api == built_in.api):
+        return built_in
+    return Provider(config.api, support=PROVIDERS["google"].support if config.api == "google" else Support())
+
+
+def _located(
+    target: Target, prefix: str, provider: Provider, config: EndpointConfig, env: Mapping[str, str]
+) -> Target:
+    def read(variable: str) -> str:
+        value = env.get(variable, "").strip()
+        if not (value.isascii() and value.isprintable()):
+            raise InputError(f"{variable} holds a line break or a character outside ASCII. Set it again.")
+        return value
+
+    stem = re.sub(r"[^A-Z0-9]", "_", prefix.upper())
+    url_setting = f"base_url in [endpoints.{prefix}]" if config.base_url else f"{stem}_BASE_URL"
+    own_url = config.base_url or read(url_setting)
+    url = own_url or provider.default_url
+    if not url:
+        raise InputError(f"{target.name} has no address. Set base_url in [endpoints.{prefix}].")
+
+    variables = [f"{stem}_API_KEY", *provider.other_key_variables]
+    variables = [config.api_key_env] if config.api_key_env else variables
+    key_variable = next((variable for variable in variables if read(variable)), variables[0])
+    key = read(key_variable)
+    if not key and (config.api_key_env or (provider.hosted and not own_url)):
+        raise InputError(f"{target.name} needs a key. Set {key_variable} in the environment or in .env.")
+
+    headers = {header: read(name) for header, name in provider.header_variables.items() if read(name)}
+    target = replace(target, url_setting=url_setting, key_variable=key_variable, key=key or None)
+    return _with_url(target, url, headers)
+
+
+def _with_url(target: Target, url: str, headers: dict[str, str]) -> Target:
+    """Take the credentials and the query out of the URL, so that what is left can be shown."""
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise InputError(f"{target.url_setting} is not a URL. Write it like http://localhost:8000/v1.")
+    if parts.query and target.api == "google":
+        raise InputError(f"{target.url_setting} can't have a query. Put the key in {target.key_variable}.")
+
+    query = dict(parse_qsl(parts.query))
+    secrets = [target.key, *query.values()]
+    if parts.username is not None:
+        user, password = unquote(parts.username), unquote(parts.password or "")
+        token = b64encode(f"{user}:{password}".encode()).decode()
+        headers = headers | {"Authorization": f"Basic {token}"}
+        secrets += [token, user, password, parts.password]
+    return replace(
+        target,
+        url=f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}",
+        headers=headers,
+        query=query,
+        secrets=tuple(secret for secret in secrets if secret),
+    )
