@@ -9,6 +9,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -73,12 +74,17 @@ class Daemon:
         """The process, if it is alive and verifiably ours."""
         if not is_locked(self.lock):
             return None
-        with suppress(psutil.Error, ValueError, IndexError):
-            process = psutil.Process(int(self._record()[0]))
+        record = self._record()
+        return self.recognise(int(record[0])) if record and record[0].isdecimal() else None
+
+    def recognise(self, pid: int) -> psutil.Process | None:
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
             # The command line reads as empty for an instant while one program replaces another.
-            wait_until(lambda: process.cmdline() or is_gone(process), seconds=1)
-            if self.mark in " ".join(process.cmdline()):
-                return process
+            for _ in range(500):
+                if (words := process.cmdline()) or is_gone(process):
+                    return process if self.mark in " ".join(words) else None
+                time.sleep(0.002)
         return None
 
     def is_running(self) -> bool:
@@ -125,8 +131,14 @@ class Daemon:
 
     def mark_stopping(self) -> None:
         """Keep the next command from adopting a process that is on its way out."""
-        with suppress(OSError), self.lock.open("a") as record:  # A full disk must not prevent a stop.
-            record.write("stopping\n")
+        self.leave_note("stopping")
+
+    def leave_note(self, line: str) -> None:
+        """Add a line to the process's standard input, which it can read even after the home is deleted."""
+        with suppress(OSError):  # A full disk must not prevent a stop.
+            if self.lock.read_text(errors="replace").splitlines()[-1:] != [line]:
+                with self.lock.open("a") as record:
+                    record.write(f"{line}\n")
 
     def failure(self, what: str) -> ServiceError:
         tail = self.log.read_bytes()[-3000:].decode(errors="replace").strip().splitlines()[-12:]
@@ -134,7 +146,7 @@ class Daemon:
 
     def _record(self) -> list[str]:
         try:
-            return self.lock.read_text(errors="replace").split()
+            return self.lock.read_text(errors="replace").splitlines()
         except FileNotFoundError:
             return []
 
@@ -148,7 +160,10 @@ class Daemon:
 def is_gone(process: psutil.Process) -> bool:
     """A zombie counts as gone: in many containers nothing ever collects it."""
     try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        if not process.is_running():
+            return True
+        # Linux says "zombie" once the first thread has ended, while the others still hold its port.
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
     except psutil.NoSuchProcess:
         return True
 

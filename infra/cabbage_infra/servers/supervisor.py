@@ -1,5 +1,6 @@
 """One home's shared servers: whoever needs one starts it, and the last one out stops them."""
 
+import json
 import logging
 import signal
 import sys
@@ -95,7 +96,11 @@ class Supervisor:
             self.watchdog.stop()
             argv: list[str | Path] = [sys.executable, "-P", "-m", "cabbage_infra.servers.watchdog"]
             self.watchdog.start(Launch([*argv, self.home.path], env={"PYTHONPATH": python_path()}))
-        return ensure(server, state, self._env, self.state.write)
+        try:
+            return ensure(server, state, self._env, self.state.write)
+        finally:
+            pids = {daemon.name: process.pid for daemon in self.daemons if (process := daemon.process())}
+            self.watchdog.leave_note(json.dumps({"pids": pids, "annex": state.annex}))
 
     @contextmanager
     def _switching(self, direction: str) -> Iterator[State]:
