@@ -66,7 +66,7 @@ class OpenAIClient:
             error = read_error(failure.status_code, failure.response.text, failure.response.headers)
             if error.status == 400 and error.labels & _FILTERED:
                 words = excerpt(error.message, self._target.secrets)
-                return Completion(Reply(text=words, finish="refused", sent=sent))
+                return Completion(Reply(text=words, finish="refused", served_model=None, sent=sent))
             raise error from None
         except (openai.APIConnectionError, aiohttp.ClientError) as failure:
             raise AttemptError(str(failure.__cause__ or "") or str(failure)) from None

@@ -1,5 +1,6 @@
 """The event loop's side of a local model."""
 
+import os
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,8 @@ class _Extra(BaseModel):
 
 class LocalClient:
     def __init__(self, target: Target) -> None:
+        # Otherwise the hub's client goes online to build its user agent, even for a cached model.
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         self._model = target.model
         self._worker = shared_worker()
         self._engine: Engine | None = None

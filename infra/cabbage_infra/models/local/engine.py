@@ -16,13 +16,14 @@ from pydantic import JsonValue
 from cabbage_contracts.calls import Message, Reply, Usage
 from cabbage_infra.models.interface import CallError, Completion, ModelRequest
 from cabbage_infra.models.local.chat import SpecialTokens, conversation, without_system_role
-from cabbage_infra.models.local.generation import Context, Sampling, generate
+from cabbage_infra.models.local.context import Context, Openings
+from cabbage_infra.models.local.generation import Sampling, generate
 from cabbage_infra.models.local.grammar import Grammar
 from cabbage_infra.models.schemas import Schema
 
 log = logging.getLogger("cabbage")
 
-_GREETING = Message(role="user", text="Hello")
+_GREETING = Message(role="user", text="Hello", images=())
 
 # A model that both answers and judges is held in memory once.
 _loaded: "WeakValueDictionary[str, Engine]" = WeakValueDictionary()
@@ -71,6 +72,7 @@ class Engine:
         for module in self._model.modules():
             for layer in module if isinstance(module, torch.nn.ModuleList) else ():
                 layer.register_forward_pre_hook(lambda _layer, _inputs: checkpoint())
+        self._openings = Openings(self._model)
         checkpoint()
 
         text_config = config.get_text_config()
@@ -95,30 +97,35 @@ class Engine:
 
     def _shows_system_role(self) -> bool:
         try:
-            return "@rules" in self._render([Message(role="system", text="@rules"), _GREETING])
+            return "@rules" in self._render([Message(role="system", text="@rules", images=()), _GREETING])
         except Exception:  # A template may refuse the role with any error that it likes.
             return False
 
     def _space_before_reply(self) -> str:
         """After `Assistant:` a model expects a space. Made to skip it, it would be reading an odd text."""
         opened = self._render([_GREETING])
-        answered = self._render([_GREETING, Message(role="assistant", text="@reply")], open_reply=False)
+        answered = self._render(
+            [_GREETING, Message(role="assistant", text="@reply", images=())], open_reply=False
+        )
         return " " if answered.startswith(f"{opened} @reply") else ""
 
-    def _encode(self, request: ModelRequest) -> dict[str, Any]:
-        messages = list(request.prompt.messages)
-        messages = messages if self._has_system_role else without_system_role(messages)
-        text = self._render([self._special.neutralised(message) for message in messages])
-        shown = [request.images[digest] for message in messages for digest in message.images]
-        if shown and not self._vision:
+    def _encode(self, text: str, images: Sequence[bytes] = ()) -> dict[str, Any]:
+        if images and not self._vision:
             raise CallError("bad_request", f"{self._name} reads only text. Use a vision model for images.")
-        images = [Image.open(io.BytesIO(image)).convert("RGB") for image in shown]
+        opened = [Image.open(io.BytesIO(image)).convert("RGB") for image in images]
+        options: dict[str, Any] = {"images": [opened]} if opened else {}
         # A processor leaves the start token to the tokenizer, unless its template has written one.
-        add_start = self._vision and not (self._start and text.startswith(self._start))
-        options = {"images": [images]} if images else {}
-        return dict(
-            self._processor(text=[text], add_special_tokens=add_start, return_tensors="pt", **options)
-        )
+        options["add_special_tokens"] = self._vision and not (self._start and text.startswith(self._start))
+        return dict(self._processor(text=[text], return_tensors="pt", **options))
+
+    def _context(self, messages: list[Message], inputs: dict[str, Any]) -> Context:
+        earlier = messages[:-1]
+        if earlier and earlier[-1].role == "assistant" and not any(each.images for each in messages):
+            opening = self._encode(self._render(earlier, open_reply=False))["input_ids"][0].tolist()
+            whole = inputs["input_ids"][0].tolist()
+            if whole[: len(opening)] == opening:
+                return self._openings.context(opening, whole[len(opening) :])
+        return Context(self._model, inputs)
 
     def complete(
         self,
@@ -128,7 +135,10 @@ class Engine:
         top_logprobs: int,
         sent: dict[str, JsonValue],
     ) -> Completion:
-        inputs = self._encode(request)
+        messages = [self._special.neutralised(message) for message in request.prompt.messages]
+        messages = messages if self._has_system_role else without_system_role(messages)
+        images = [request.images[digest] for message in messages for digest in message.images]
+        inputs = self._encode(self._render(messages), images)
         prompt_tokens = inputs["input_ids"].shape[1]
         room = self._window - prompt_tokens if self._window else request.model.max_tokens
         if room <= 0:
@@ -138,15 +148,19 @@ class Engine:
         grammar = Grammar(self._vocabulary, schema, self._lead) if schema else None
         sampling = Sampling(temperature, request.seed, min(request.model.max_tokens, room), top_logprobs)
         with torch.inference_mode():
-            tokens, finish = generate(
-                Context(self._model, inputs), self._vocabulary, grammar, sampling, self._lead
-            )
+            context = self._context(messages, inputs)
+            tokens, finish = generate(context, self._vocabulary, grammar, sampling, self._lead)
 
         reply = Reply(
             text=b"".join(tokens.pieces).decode(errors="replace"),
             finish=finish,
             served_model=self._name,
-            usage=Usage(input_tokens=prompt_tokens, output_tokens=len(tokens.pieces)),
+            usage=Usage(
+                input_tokens=prompt_tokens,
+                output_tokens=len(tokens.pieces),
+                cached_tokens=None,
+                reasoning_tokens=None,
+            ),
             sent=sent,
         )
         return Completion(reply, tokens if top_logprobs else None)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from cabbage_contracts.calls import Candidate, Finish
+from cabbage_infra.models.local.context import Context
 from cabbage_infra.models.local.grammar import Grammar
 
 
@@ -24,33 +25,6 @@ class Tokens:
 
     def candidates(self, index: int) -> tuple[Candidate, ...]:
         return self.alternatives[index]
-
-
-class Context:
-    """The tokens that the model has read, and those that it will read together at the next choice."""
-
-    def __init__(self, model: Any, inputs: dict[str, Any]) -> None:
-        self._model = model
-        self._inputs = inputs
-        self._cache: Any = None
-        self.unread: list[int] = []
-
-    def next_logits(self) -> Any:
-        inputs = {"input_ids": torch.tensor([self.unread], dtype=torch.long)}
-        if self._cache is None:
-            inputs = self._first_inputs(inputs["input_ids"])
-        output = self._model(**inputs, past_key_values=self._cache, use_cache=True, logits_to_keep=1)
-        self._cache, self.unread = output.past_key_values, []
-        return output.logits[0, -1]
-
-    def _first_inputs(self, unread: Any) -> dict[str, Any]:
-        # One sequence has no padding, and so needs no mask.
-        inputs = {name: value for name, value in self._inputs.items() if name != "attention_mask"}
-        for name in inputs:
-            if name == "input_ids" or name.endswith("token_type_ids"):
-                more = unread if name == "input_ids" else torch.zeros_like(unread)
-                inputs[name] = torch.cat([inputs[name], more], dim=1)
-        return inputs
 
 
 def generate(

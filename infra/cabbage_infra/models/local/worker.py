@@ -1,8 +1,8 @@
 """The one thread on which every local model loads and runs, a call at a time."""
 
 import asyncio
-import atexit
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cache
@@ -26,7 +26,8 @@ class Worker:
         self._busy = threading.Lock()
         self._abandoned = threading.Event()
         threading.Thread(target=self._work, name="cabbage-local-model", daemon=True).start()
-        atexit.register(self._settle)
+        # This runs at exit. Unlike atexit, it also runs the finalizers of a torch that is still importing.
+        weakref.finalize(self, self._settle)
 
     async def run(self, job: Callable[[], T]) -> T:
         result: Future[T] = Future()
