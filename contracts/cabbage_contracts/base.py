@@ -9,11 +9,20 @@ from pydantic import BaseModel, ConfigDict, Field
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$", description="A SHA-256 in hexadecimal.")]
 # Also safe as one token of a NATS subject.
 Token = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+ModelName = Annotated[str, Field(max_length=200, description="provider/model")]
 
 
 class Value(BaseModel):
     # Unknown fields are ignored, so that an optional field can be added within a version.
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class WireMessage(Value):
+    type: str
+
+    def subject(self) -> str:
+        """The only subject on which this message is believed."""
+        raise NotImplementedError
 
 
 def _fields_that_are_set(value: Value) -> object:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from cabbage_contracts.base import Digest, Value
+from cabbage_contracts.base import Digest, ModelName, Value
 
 Finish = Literal["stop", "length", "refused"]
 Role = Literal["answer", "judge"]
@@ -27,7 +27,7 @@ class Prompt(Value):
 
 
 class ModelSpec(Value):
-    name: str = Field(description="provider/model")
+    name: ModelName
     temperature: float | None = Field(None, ge=0, description="Null leaves it to the provider.")
     max_tokens: int = Field(gt=0)
     extra: dict[str, JsonValue] = Field(default_factory=dict, description="Provider-specific parameters.")
@@ -56,3 +56,7 @@ class Reply(Value):
         default_factory=dict, description="The parameters really sent, after adapting to the endpoint."
     )
     seconds: float | None = None
+
+    @property
+    def fault(self) -> Literal["cut_off", "refused"] | None:
+        return None if self.finish == "stop" else "cut_off" if self.finish == "length" else "refused"

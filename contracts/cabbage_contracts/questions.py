@@ -32,3 +32,9 @@ class Question(Value):
     location: str | None = None
     date: str | None = None
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @property
+    def posed(self) -> str:
+        """The question with its setting, as both the model and the judge read it."""
+        parts = {"Context": self.context, "Location": self.location, "Date": self.date, "Question": self.text}
+        return "\n".join(f"{label}: {value}" for label, value in parts.items() if value)

@@ -1,0 +1,224 @@
+"""The log's events. A released version never changes, except by gaining optional fields."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AwareDatetime, Field, model_validator
+
+from cabbage_contracts import subjects
+from cabbage_contracts.base import Digest, ModelName, Token, Value, WireMessage
+from cabbage_contracts.calls import Candidate, FailureCause, ModelSpec, Prompt, Reply, Role
+from cabbage_contracts.protocols import Protocol
+from cabbage_contracts.runs import Attempt, JudgeStyle, Outcome, PlannedQuestion, RunSpec, Slot
+
+Unusable = Literal["refused", "cut_off", "unreadable"]
+Method = Literal["logprobs", "sampled", "stated", "unusable"]
+Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+class Event(WireMessage):
+    id: str = Field(max_length=500, description="The same fact always has the same id.")
+    run: Token = Field(description="The run that caused it.")
+    cause: str | None = Field(description="The id of the event that led to it.")
+    at: AwareDatetime
+
+
+class QuestionsIngested(Event):
+    """One page of a manifest. Runs on the same questions share their pages."""
+
+    type: Literal["questions.ingested.v1"] = "questions.ingested.v1"
+    manifest: Digest
+    page: int
+    questions: tuple[PlannedQuestion, ...]
+
+    def subject(self) -> str:
+        return subjects.question_page(self.manifest, self.page)
+
+
+class RunPlanned(Event):
+    """Written after the run's questions and images, so a run that exists has them all."""
+
+    type: Literal["run.planned.v1"] = "run.planned.v1"
+    spec: RunSpec
+    parent: Token | None = Field(None, description="The run that this one rejudges or extends.")
+    fresh: bool = False
+    version: str = Field(description="The release of cabbage that planned it.")
+
+    def subject(self) -> str:
+        return subjects.run_spec(self.run)
+
+
+class LifeEvent(Event):
+    attempt: Attempt
+
+    def subject(self) -> str:
+        return subjects.run_life(self.run)
+
+
+class AttemptStarted(LifeEvent):
+    """A run was started or resumed."""
+
+    type: Literal["attempt.started.v1"] = "attempt.started.v1"
+
+
+class CancelRequested(LifeEvent):
+    """Someone asked for the attempt to stop."""
+
+    type: Literal["cancel.requested.v1"] = "cancel.requested.v1"
+
+
+class AttemptEnded(LifeEvent):
+    """No attempt follows one whose outcome is `complete`."""
+
+    type: Literal["attempt.ended.v1"] = "attempt.ended.v1"
+    outcome: Outcome
+
+
+class CallRecorded(Event):
+    """A paid call. Its `run` is the one that paid."""
+
+    key: Digest
+    model: ModelSpec
+    prompt: Prompt
+    reply: Reply
+
+
+class AnswerGiven(CallRecorded):
+    """A model's reply to a question, written once for each key."""
+
+    type: Literal["answer.given.v1"] = "answer.given.v1"
+    repeat: int
+    options: tuple[str, ...] = Field((), description="In the order asked: A, B, C and so on.")
+
+    def subject(self) -> str:
+        return subjects.answer(self.key)
+
+
+class JudgeReplied(CallRecorded):
+    """A readable reply from a judge, written once for each key."""
+
+    type: Literal["judge.replied.v1"] = "judge.replied.v1"
+    candidates: dict[str, tuple[Candidate, ...]] = Field(
+        default_factory=dict, description="By criterion, the raw alternatives at its score token."
+    )
+
+    def subject(self) -> str:
+        return subjects.verdict(self.key)
+
+
+class RunNote(Event):
+    role: Role
+
+    def subject(self) -> str:
+        return subjects.run_log(self.role, self.run)
+
+
+class ReplyDiscarded(CallRecorded, RunNote):
+    """A paid call that did not become a result. It counts in the spend."""
+
+    type: Literal["reply.discarded.v1"] = "reply.discarded.v1"
+    reason: Literal["duplicate", "refused", "cut_off", "unreadable"]
+
+
+class WorkFailed(RunNote):
+    """An answer or a verdict is missing after this attempt."""
+
+    type: Literal["work.failed.v1"] = "work.failed.v1"
+    attempt: Attempt
+    slot: Slot
+    judge: ModelName | None = None
+    failure: FailureCause
+    message: str
+
+
+class ModelHalted(RunNote):
+    """Every further call to a model would fail, so the attempt makes none."""
+
+    type: Literal["model.halted.v1"] = "model.halted.v1"
+    attempt: Attempt
+    model: str
+    failure: FailureCause
+    message: str
+
+
+class CapabilityLearnt(RunNote):
+    """An endpoint refused a parameter, and calls go on without it."""
+
+    type: Literal["capability.learnt.v1"] = "capability.learnt.v1"
+    model: str
+    capability: str
+    message: str
+
+
+class SlotResult(Event):
+    slot: Slot
+
+    def subject(self) -> str:
+        return subjects.run_log("judge", self.run)
+
+
+class AnswerScored(SlotResult):
+    """Links an answer into a run, with what was read from it."""
+
+    type: Literal["answer.scored.v1"] = "answer.scored.v1"
+    answer_key: Digest
+    answer: str | None = Field(description="The answer without its reasoning; for options, their text.")
+    letters: str = Field("", description="The chosen letters, as the options were shown.")
+    unusable: Unusable | None = None
+    metric: Literal["accuracy", "exact_match"] | None = Field(description="Null where it takes a judge.")
+    right: dict[Protocol, bool] | None = Field(description="By protocol; null where it takes a judge.")
+
+
+class CriterionScore(Value):
+    criterion: str
+    distribution: tuple[Probability, Probability, Probability, Probability, Probability]
+    method: Method
+    reasoning: str | None = None
+
+    @model_validator(mode="after")
+    def _sums_to_one(self) -> Self:
+        if abs(sum(self.distribution) - 1) > 1e-6:
+            raise ValueError("the distribution must sum to 1")
+        return self
+
+
+class AnswerJudged(SlotResult):
+    """One judge's verdict on one answer: for each criterion, the probabilities of 1 to 5."""
+
+    type: Literal["answer.judged.v1"] = "answer.judged.v1"
+    judge: ModelName
+    style: JudgeStyle
+    rubric: str
+    scores: tuple[CriterionScore, ...] = Field(min_length=1)
+    analysis: str | None = None
+    review: str | None = None
+    reply_keys: tuple[Digest, ...] = Field(description="The judge's replies that it rests on.")
+
+
+class WorkQuarantined(Event):
+    """A work message could not be read or handled, and is kept here in its place."""
+
+    type: Literal["work.quarantined.v1"] = "work.quarantined.v1"
+    original_subject: str
+    payload: str
+    reason: str
+
+    def subject(self) -> str:
+        return subjects.QUARANTINE.subjects[0]
+
+
+EVENTS: tuple[type[Event], ...] = (
+    QuestionsIngested,
+    RunPlanned,
+    AttemptStarted,
+    CancelRequested,
+    AttemptEnded,
+    AnswerGiven,
+    JudgeReplied,
+    ReplyDiscarded,
+    WorkFailed,
+    ModelHalted,
+    CapabilityLearnt,
+    AnswerScored,
+    AnswerJudged,
+    WorkQuarantined,
+)

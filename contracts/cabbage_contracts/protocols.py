@@ -1,0 +1,45 @@
+"""The two scoring protocols: the paper's text, and its authors' code."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import fsum
+from typing import Literal
+
+Protocol = Literal["paper", "reference"]
+
+
+@dataclass(frozen=True)
+class ProtocolRules:
+    weight_exponent: float
+    judge_temperature: float
+    shares_analyses: bool
+    shuffles_options: bool
+    counts_unusable: bool
+    # The longest side for one image, and for each of several; None is the run's own limit.
+    image_sides: tuple[int, int] | None
+
+
+RULES: dict[Protocol, ProtocolRules] = {
+    "paper": ProtocolRules(
+        weight_exponent=1,
+        judge_temperature=0,
+        shares_analyses=True,
+        shuffles_options=True,
+        counts_unusable=True,
+        image_sides=None,
+    ),
+    "reference": ProtocolRules(
+        weight_exponent=1 / 5,
+        judge_temperature=0.4,
+        shares_analyses=False,
+        shuffles_options=False,
+        counts_unusable=False,
+        image_sides=(512, 256),
+    ),
+}
+
+
+def expected_score(distribution: Sequence[float], protocol: Protocol) -> float:
+    """G-Eval's score, from the probabilities of the scores 1 to 5."""
+    weights = [p ** RULES[protocol].weight_exponent for p in distribution]
+    return fsum(score * weight for score, weight in enumerate(weights, 1)) / fsum(weights)

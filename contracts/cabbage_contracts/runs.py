@@ -1,0 +1,186 @@
+"""What a run is: its questions, its models and judges, and its attempts."""
+
+from bisect import bisect_right
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import Field, model_validator
+
+from cabbage_contracts.base import Digest, ModelName, Token, Value, digest
+from cabbage_contracts.calls import ModelSpec
+from cabbage_contracts.protocols import Protocol
+from cabbage_contracts.questions import JUDGED_TYPES, Question, QuestionType
+
+JudgeStyle = Literal["full", "simple"]
+Outcome = Literal["complete", "incomplete", "interrupted", "cancelled"]
+Status = Literal["running", "complete", "incomplete", "cancelled"]
+SHARED_POOL = "shared"
+MATCH_METRICS: dict[QuestionType, Literal["accuracy", "exact_match"]] = {
+    "choice": "accuracy",
+    "short": "exact_match",
+}
+
+
+class Criterion(Value):
+    name: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
+    description: str
+    levels: tuple[str, str, str, str, str] = Field(description="What earns 1, 2, 3, 4 and 5.")
+    step: str = Field(description="How the judge analyses this criterion.")
+
+
+class WorkedExample(Value):
+    question: str
+    expert: str
+    candidate: str
+    scores: dict[str, Annotated[int, Field(ge=1, le=5)]]
+
+
+class Rubric(Value):
+    name: str
+    task: str
+    question_step: str
+    expert_step: str
+    candidate_step: str
+    criteria: tuple[Criterion, ...] = Field(min_length=1)
+    examples: tuple[WorkedExample, ...] = Field((), description="Shown only to a simple-style judge.")
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        names = {criterion.name for criterion in self.criteria}
+        if len(names) < len(self.criteria) or names & {
+            *MATCH_METRICS.values(),
+            "candidate",
+            "question",
+            "expert",
+        }:
+            raise ValueError(
+                "each criterion needs a name of its own, "
+                "other than accuracy, exact_match, candidate, question and expert"
+            )
+        if any(example.scores.keys() != names for example in self.examples):
+            raise ValueError("each example needs one score for each criterion")
+        return self
+
+
+class JudgeSpec(Value):
+    model: ModelSpec
+    style: JudgeStyle = "full"
+    samples: int = Field(1, ge=1, description="Above 1, the distribution is the frequency over that many.")
+
+
+class TaskPlan(Value):
+    name: str
+    first_row: int = Field(ge=0)
+    types: dict[QuestionType, int] = Field(description="How many questions there are of each type.")
+
+    @property
+    def rows(self) -> range:
+        return range(self.first_row, self.first_row + sum(self.types.values()))
+
+
+class PlannedQuestion(Value):
+    row: int = Field(ge=0)
+    task: str
+    line: int = Field(description="Where it stood in its source.")
+    cluster: int = Field(description="Rows that share an image, or are alike, have one cluster.")
+    question: Question
+
+
+class Manifest(Value):
+    digest: Digest
+    tasks: tuple[TaskPlan, ...] = Field(min_length=1)
+    page_starts: tuple[int, ...] = Field(description="The first row of each page of questions.")
+
+    @property
+    def size(self) -> int:
+        return self.tasks[-1].rows.stop
+
+    def count(self, types: tuple[QuestionType, ...]) -> int:
+        return sum(task.types.get(kind, 0) for task in self.tasks for kind in types)
+
+    def page_of(self, row: int) -> int:
+        return bisect_right(self.page_starts, row) - 1
+
+
+class Generation(Value):
+    """Part of every key of one model, in one role, on one task. `--fresh` raises it from 0."""
+
+    role: Literal["answer", "judge"]
+    model: str
+    task: str
+    number: int = Field(gt=0)
+
+
+class RunSpec(Value):
+    """Everything that decides a run's results. Its hash is the run's id."""
+
+    manifest: Manifest
+    models: tuple[ModelSpec, ...] = Field(min_length=1)
+    judges: tuple[JudgeSpec, ...] = ()
+    rubrics: dict[QuestionType, Rubric] = Field(default_factory=dict)
+    repeats: int = Field(ge=1)
+    seed: int
+    protocol: Protocol
+    generations: tuple[Generation, ...] = ()
+    accept_missing: bool = False
+    answers_from: Token | None = Field(None, description="Take that run's answers, and ask for none.")
+
+    @property
+    def run_id(self) -> str:
+        return f"r-{digest(self)[:10]}"
+
+    @property
+    def planned_answers(self) -> int:
+        return self.manifest.size * len(self.models) * self.repeats
+
+    @property
+    def planned_verdicts(self) -> int:
+        return self.manifest.count(JUDGED_TYPES) * len(self.models) * self.repeats * len(self.judges)
+
+    def metrics(self, kind: QuestionType) -> list[tuple[str, str]]:
+        """The (metric, judge) pairs that a type of question gets; the judge is empty where there is none."""
+        if kind in MATCH_METRICS:
+            return [(MATCH_METRICS[kind], "")]
+        return [(c.name, judge.model.name) for judge in self.judges for c in self.rubrics[kind].criteria]
+
+    def all_metrics(self) -> list[tuple[str, str]]:
+        """In the order in which reports show them."""
+        kinds = [kind for kind in get_args(QuestionType) if self.manifest.count((kind,))]
+        # A criterion that two rubrics share goes where the later one has it.
+        backwards = [metric for kind in kinds for metric in self.metrics(kind)][::-1]
+        return list(dict.fromkeys(backwards))[::-1]
+
+    def generation(self, role: str, model: str, task: str) -> int:
+        wanted = (role, model, task)
+        return next((g.number for g in self.generations if (g.role, g.model, g.task) == wanted), 0)
+
+
+class Slot(Value):
+    """One planned answer of a run."""
+
+    row: int = Field(ge=0, lt=2**31)
+    model: ModelName
+    repeat: int = Field(ge=1, lt=2**31)
+
+    @property
+    def label(self) -> str:
+        return f"{self.row}:{self.model}:{self.repeat}"
+
+    def is_in(self, spec: RunSpec) -> bool:
+        known_model = any(model.name == self.model for model in spec.models)
+        return known_model and self.row < spec.manifest.size and self.repeat <= spec.repeats
+
+
+class Attempt(Value):
+    """One try at finishing a run. Resuming makes the next."""
+
+    run: Token
+    number: int = Field(ge=1, lt=2**31)
+    pool: Token = Field(description=f"Whose queues carry the work: `{SHARED_POOL}`, or one command's own.")
+
+    @property
+    def label(self) -> str:
+        return f"{self.run}:{self.number}"
+
+    @property
+    def started_id(self) -> str:
+        return f"started:{self.label}"

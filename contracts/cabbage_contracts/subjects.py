@@ -1,0 +1,93 @@
+"""Streams and subjects. docs/events.md explains the cut."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+from cabbage_contracts.base import digest
+
+
+@dataclass(frozen=True)
+class Stream:
+    name: str
+    subjects: tuple[str, ...]
+
+
+# The log. Only paid results get a subject each, which is what makes them write-once.
+RUNS = Stream("CABBAGE_RUNS", ("cabbage.runs.spec.*", "cabbage.runs.life.*"))
+QUESTIONS = Stream("CABBAGE_QUESTIONS", ("cabbage.questions.page.*.*",))
+ANSWERS = Stream("CABBAGE_ANSWERS", ("cabbage.answers.given.*",))
+VERDICTS = Stream("CABBAGE_VERDICTS", ("cabbage.verdicts.given.*",))
+OUTCOMES = Stream("CABBAGE_OUTCOMES", ("cabbage.*.log.*",))
+QUARANTINE = Stream("CABBAGE_QUARANTINE", ("cabbage.quarantine",))
+LOG = (RUNS, QUESTIONS, ANSWERS, VERDICTS, OUTCOMES, QUARANTINE)
+
+
+def run_spec(run: str) -> str:
+    return f"cabbage.runs.spec.{run}"
+
+
+def run_life(run: str) -> str:
+    return f"cabbage.runs.life.{run}"
+
+
+def question_page(manifest: str, page: int | str) -> str:
+    return f"cabbage.questions.page.{manifest}.{page}"
+
+
+def answer(key: str) -> str:
+    return f"cabbage.answers.given.{key}"
+
+
+def verdict(key: str) -> str:
+    return f"cabbage.verdicts.given.{key}"
+
+
+def run_log(role: str, run: str) -> str:
+    """Runners write under `cabbage.answers` alone, so permissions can keep them from scores."""
+    return f"cabbage.{'answers' if role == 'answer' else 'scores'}.log.{run}"
+
+
+def outcomes(run: str) -> str:
+    return f"cabbage.*.log.{run}"
+
+
+def progress(run: str) -> str:
+    return f"cabbage.live.progress.{run}"
+
+
+def retries(run: str) -> str:
+    return f"cabbage.answers.retrying.{run}"
+
+
+def ping(pool: str) -> str:
+    return f"cabbage.live.ping.{pool}"
+
+
+@cache
+def lane_of(model: str) -> str:
+    """A model's name as one subject token; the hash keeps similar names apart."""
+    return f"{re.sub('[^A-Za-z0-9]+', '-', model)[:40]}-{digest(model)[:6]}"
+
+
+@dataclass(frozen=True)
+class Queue:
+    """One stage of work. Each pool has a stream for it, and each model a lane in that stream."""
+
+    stage: str
+    prefix: str
+
+    def stream(self, pool: str) -> Stream:
+        return Stream(f"CABBAGE_WORK_{self.stage.upper()}_{pool}", (f"{self.prefix}.{pool}.*.*",))
+
+    def subject(self, pool: str, lane: str, run: str) -> str:
+        return f"{self.prefix}.{pool}.{lane}.{run}"
+
+
+ONLY_LANE = "all"
+PLANNING = Queue("plan", "cabbage.work.plan")
+ASKING = Queue("ask", "cabbage.work.ask")
+SCORING = Queue("score", "cabbage.answers.ready")
+JUDGING = Queue("judge", "cabbage.work.judge")
+# In the order that work passes through them.
+RUN_QUEUES = (ASKING, SCORING, JUDGING)

@@ -1,0 +1,118 @@
+"""Messages that are not part of the log: queued work, which the log can always plan again, and live news."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from cabbage_contracts import subjects
+from cabbage_contracts.base import Digest, Token, Value, WireMessage
+from cabbage_contracts.calls import FailureCause, ModelSpec, Prompt
+from cabbage_contracts.events import AnswerScored
+from cabbage_contracts.runs import Attempt, RunSpec, Slot
+
+
+class Work(WireMessage):
+    attempt: Attempt
+    cause: str = Field(description="The id of the event that led to it.")
+
+
+class ConductRun(Work):
+    """Asks an ingest worker to see an attempt through."""
+
+    type: Literal["run.conduct.v1"] = "run.conduct.v1"
+
+    def subject(self) -> str:
+        return subjects.PLANNING.subject(self.attempt.pool, subjects.ONLY_LANE, self.attempt.run)
+
+
+class AskModel(Work):
+    """All that a runner is told. Nothing here gives the reference away."""
+
+    type: Literal["model.ask.v1"] = "model.ask.v1"
+    slot: Slot
+    key: Digest
+    model: ModelSpec
+    prompt: Prompt
+    options: tuple[str, ...] = ()
+
+    def subject(self) -> str:
+        return subjects.ASKING.subject(self.attempt.pool, subjects.lane_of(self.model.name), self.attempt.run)
+
+
+class ScoreAnswer(Work):
+    """Says that a slot's answer is in the log, whichever run paid for it."""
+
+    type: Literal["answer.score.v1"] = "answer.score.v1"
+    slot: Slot
+    key: Digest
+
+    def subject(self) -> str:
+        return subjects.SCORING.subject(self.attempt.pool, subjects.ONLY_LANE, self.attempt.run)
+
+
+class JudgeAnswer(Work):
+    """Asks one judge for its verdict on one answer."""
+
+    type: Literal["answer.judge.v1"] = "answer.judge.v1"
+    slot: Slot
+    key: Digest
+    judge: str
+    candidate: str | None = Field(description="Null for an unusable answer, which costs no call.")
+
+    def subject(self) -> str:
+        return subjects.JUDGING.subject(self.attempt.pool, subjects.lane_of(self.judge), self.attempt.run)
+
+
+def verdicts_to_request(spec: RunSpec, attempt: Attempt, scored: AnswerScored) -> list[JudgeAnswer]:
+    return [
+        JudgeAnswer(
+            attempt=attempt,
+            cause=scored.id,
+            slot=scored.slot,
+            key=scored.answer_key,
+            judge=judge.model.name,
+            candidate=None if scored.unusable else scored.answer,
+        )
+        for judge in spec.judges
+        if scored.right is None
+    ]
+
+
+class CallRetrying(WireMessage):
+    """A worker is waiting to try a call again."""
+
+    type: Literal["call.retrying.v1"] = "call.retrying.v1"
+    run: Token
+    model: str
+    failure: FailureCause
+
+    def subject(self) -> str:
+        return subjects.retries(self.run)
+
+
+class LaneProgress(Value):
+    """How far one model, or one judge, has come."""
+
+    name: str
+    is_judge: bool
+    total: int
+    done: int
+    failed: int
+    retries: int
+    score: float | None = Field(description="The share right so far; for a judge, its mean first criterion.")
+
+
+class RunProgress(WireMessage):
+    """Sent a few times a second while an attempt runs."""
+
+    type: Literal["run.progress.v1"] = "run.progress.v1"
+    run: Token
+    lanes: tuple[LaneProgress, ...]
+    notices: tuple[str, ...]
+
+    def subject(self) -> str:
+        return subjects.progress(self.run)
+
+
+WORK: tuple[type[WireMessage], ...] = (ConductRun, AskModel, ScoreAnswer, JudgeAnswer)
+LIVE: tuple[type[WireMessage], ...] = (CallRetrying, RunProgress)
