@@ -220,7 +220,8 @@ async def test_token_spellings_and_impossible_candidates(server, connect):
 
     assert b"".join(logprobs.pieces).decode() == "é\n 4"
     assert logprobs.candidates(1) == ()
-    assert logprobs.candidates(3) == (Candidate(token=" 5", logprob=-2), Candidate(token=" 4", logprob=-1))
+    assert logprobs.candidates(3) == (Candidate(token=" 5", logprob=-2),)
+    assert logprobs.chosen(3) == Candidate(token=" 4", logprob=-1)
 
 
 async def test_a_real_llamacpp_answer(server, connect):

@@ -51,12 +51,7 @@ def token_bytes(token: str) -> bytes:
     return token.translate(_MARKERS).encode()
 
 
-def with_chosen(
-    alternatives: Iterable[tuple[str, float | None]], chosen: tuple[str, float | None]
-) -> tuple[Candidate, ...]:
-    pairs = list(alternatives)
-    if all(token != chosen[0] for token, _ in pairs):
-        pairs.append(chosen)
+def as_candidates(pairs: Iterable[tuple[str, float | None]]) -> tuple[Candidate, ...]:
     return tuple(
         Candidate(token=token.translate(_MARKERS), logprob=logprob)
         for token, logprob in pairs

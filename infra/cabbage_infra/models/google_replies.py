@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from cabbage_contracts.calls import Candidate, Finish, Reply, Usage
 from cabbage_infra.models.client import AttemptError
-from cabbage_infra.models.decoding import decode, token_bytes, token_count, with_chosen
+from cabbage_infra.models.decoding import as_candidates, decode, token_bytes, token_count
 from cabbage_infra.models.error_bodies import not_a_completion
 from cabbage_infra.models.interface import Completion
 
@@ -77,7 +77,10 @@ class _TokenLogprobs:
     def candidates(self, index: int) -> tuple[Candidate, ...]:
         top = decode(self._top[index], _Alternatives) if index < len(self._top) else None
         others = top.candidates if top else []
-        return with_chosen((other.pair() for other in others), self._chosen[index].pair())
+        return as_candidates(other.pair() for other in others)
+
+    def chosen(self, index: int) -> Candidate | None:
+        return next(iter(as_candidates([self._chosen[index].pair()])), None)
 
 
 def read_completion(raw: bytes, sent: dict[str, JsonValue]) -> Completion:

@@ -24,7 +24,9 @@ class TokenLogprobs(Protocol):
     def pieces(self) -> Sequence[bytes]: ...
 
     def candidates(self, index: int) -> tuple[Candidate, ...]:
-        """The alternatives at one token, the chosen one included."""
+        """The likeliest tokens at one place. A server may leave the chosen one out."""
+
+    def chosen(self, index: int) -> Candidate | None: ...
 
 
 @dataclass(frozen=True, slots=True)

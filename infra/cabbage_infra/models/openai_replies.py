@@ -12,7 +12,7 @@ from pydantic import JsonValue
 
 from cabbage_contracts.calls import Candidate, Finish, Reply, Usage
 from cabbage_infra.models.client import AttemptError
-from cabbage_infra.models.decoding import decode, token_bytes, token_count, with_chosen
+from cabbage_infra.models.decoding import as_candidates, decode, token_bytes, token_count
 from cabbage_infra.models.error_bodies import not_a_completion
 from cabbage_infra.models.interface import Completion
 
@@ -76,8 +76,11 @@ class _TokenLogprobs:
     def candidates(self, index: int) -> tuple[Candidate, ...]:
         chosen = self._tokens[index]
         others = decode(chosen.top_logprobs, list[_Alternative]) if chosen.top_logprobs != _NULL else None
-        pairs = ((other.token, other.logprob) for other in others or ())
-        return with_chosen(pairs, (chosen.token, chosen.logprob))
+        return as_candidates((other.token, other.logprob) for other in others or ())
+
+    def chosen(self, index: int) -> Candidate | None:
+        token = self._tokens[index]
+        return next(iter(as_candidates([(token.token, token.logprob)])), None)
 
 
 def _piece(token: _Token) -> bytes:

@@ -131,7 +131,7 @@ def resolve(name: str, settings: ProviderSettings) -> Target:
     if provider.api != "local":
         return _located(target, prefix, provider, config or EndpointConfig(), settings.env)
     if not all(find_spec(module) for module in _LOCAL_MODULES):
-        raise InputError(f"{name} needs the local extra. Run: pip install 'cabbage-eval[local]'")
+        raise InputError(f"{name} needs the local extra. Run: pip install torch transformers llguidance")
     return target
 
 

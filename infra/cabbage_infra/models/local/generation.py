@@ -26,6 +26,10 @@ class Tokens:
     def candidates(self, index: int) -> tuple[Candidate, ...]:
         return self.alternatives[index]
 
+    def chosen(self, index: int) -> Candidate | None:
+        piece = self.pieces[index].decode(errors="replace")
+        return next((candidate for candidate in self.alternatives[index] if candidate.token == piece), None)
+
 
 def generate(
     context: Context, vocabulary: Any, grammar: Grammar | None, sampling: Sampling, lead: str
