@@ -1,5 +1,10 @@
 """Expected failures. Each is shown as one plain message that names the cause and the fix."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
 
 class CabbageError(Exception):
     """An expected failure."""
@@ -11,3 +16,12 @@ class InputError(CabbageError):
 
 class ServiceError(CabbageError):
     """A server that cabbage depends on can't be started or reached."""
+
+
+def explain(error: "ValidationError") -> str:
+    """Name each wrong setting without its value, which might be a secret."""
+    reasons = {"extra_forbidden": "there is no such setting", "missing": "it is required"}
+    return "; ".join(
+        f"{'.'.join(map(str, fault['loc']))}: {reasons.get(fault['type'], fault['msg'])}".lstrip(": ")
+        for fault in error.errors()
+    )

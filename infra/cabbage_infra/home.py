@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 import platformdirs
 
@@ -31,4 +32,4 @@ class Home:
 
     @property
     def sqlite_url(self) -> str:
-        return f"sqlite:///{self.path / 'reports.sqlite'}"
+        return f"sqlite:///{quote(str(self.path / 'reports.sqlite'))}"

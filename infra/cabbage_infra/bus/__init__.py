@@ -1,0 +1,1 @@
+"""NATS JetStream: the log, the work queues and the loops that consume them."""

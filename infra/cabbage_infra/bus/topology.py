@@ -1,0 +1,130 @@
+"""The one place that owns stream and consumer settings."""
+
+import asyncio
+import secrets
+from contextlib import suppress
+from typing import Any
+
+import nats.errors
+
+from cabbage_contracts import subjects
+from cabbage_contracts.runs import SHARED_POOL, Attempt
+from cabbage_contracts.subjects import Queue, Stream
+from cabbage_infra.bus.client import STREAM_NOT_FOUND, Bus, JetStreamError
+from cabbage_infra.errors import ServiceError
+
+ACK_WAIT_SECONDS = 30
+NANOSECONDS = 10**9
+
+
+async def ensure_log(bus: Bus, replicas: int = 1) -> str:
+    """Create the log's streams where they are missing, and return the log's identity."""
+    settings = {"retention": "limits", "deny_delete": True, "deny_purge": True, "max_age": 0}
+    identity = f"cabbage log {secrets.token_hex(8)}"
+    configs = await asyncio.gather(
+        *(_ensure_stream(bus, stream, settings, replicas, identity) for stream in subjects.LOG)
+    )
+    return str(configs[0].get("description", ""))
+
+
+async def ensure_pool(bus: Bus, pool: str) -> None:
+    queues = (subjects.PLANNING, *subjects.RUN_QUEUES) if pool == SHARED_POOL else subjects.RUN_QUEUES
+    replicas = (await bus.api(f"STREAM.INFO.{subjects.RUNS.name}"))["config"]["num_replicas"]
+    await asyncio.gather(
+        *(_ensure_stream(bus, q.stream(pool), {"retention": "workqueue"}, replicas, q.stage) for q in queues)
+    )
+
+
+async def ensure_lane(bus: Bus, queue: Queue, pool: str, lane: str) -> None:
+    """Create the durable consumer, named after its lane, that all of the lane's workers share."""
+    stream = queue.stream(pool).name
+    config = {
+        "durable_name": lane,
+        "filter_subject": queue.subject(pool, lane, "*"),
+        "ack_policy": "explicit",
+        "ack_wait": ACK_WAIT_SECONDS * NANOSECONDS,
+        "max_ack_pending": -1,
+        "max_waiting": 10_000,
+    }
+    try:
+        await bus.api(f"CONSUMER.INFO.{stream}.{lane}")
+    except JetStreamError:
+        await bus.api(f"CONSUMER.DURABLE.CREATE.{stream}.{lane}", stream_name=stream, config=config)
+
+
+async def queued(bus: Bus, queue: Queue, attempt: Attempt, lane: str = "*") -> int:
+    """How much of a run's work is waiting or in a worker's hands."""
+    pattern = queue.subject(attempt.pool, lane, attempt.run)
+    return sum((await bus.counts(queue.stream(attempt.pool), pattern)).values())
+
+
+async def backlog(bus: Bus, attempt: Attempt, lane: str) -> int:
+    """How many of a run's questions for one model wait for a free worker, at the most."""
+    waiting, consumer = await asyncio.gather(
+        queued(bus, subjects.ASKING, attempt, lane),
+        bus.api(f"CONSUMER.INFO.{subjects.ASKING.stream(attempt.pool).name}.{lane}"),
+    )
+    return min(waiting, int(consumer["num_pending"]))
+
+
+async def withdraw_work(bus: Bus, attempt: Attempt, *queues: Queue) -> None:
+    for queue in queues:
+        stream = queue.stream(attempt.pool)
+        for subject in await bus.counts(stream, queue.subject(attempt.pool, "*", attempt.run)):
+            await bus.api(f"STREAM.PURGE.{stream.name}", filter=subject)
+
+
+async def drop_pool(bus: Bus, pool: str) -> None:
+    for queue in subjects.RUN_QUEUES:
+        # Another command may be sweeping the same dead pool.
+        with suppress(JetStreamError):
+            await bus.api(f"STREAM.DELETE.{queue.stream(pool).name}")
+
+
+async def drop_dead_pools(bus: Bus) -> None:
+    """Remove the queues of commands that were killed. Resuming plans their work again."""
+    names = (await bus.api("STREAM.NAMES"))["streams"] or ()
+    pools = {name.rpartition("_")[2] for name in names if name.startswith("CABBAGE_WORK_")}
+    for pool in pools - {SHARED_POOL}:
+        if not await is_hosted(bus, pool):
+            await drop_pool(bus, pool)
+
+
+async def is_hosted(bus: Bus, pool: str) -> bool:
+    """Whether the command that owns a pool is still connected."""
+    try:
+        await bus.connection.request(subjects.ping(pool), timeout=1)
+    except nats.errors.NoRespondersError:
+        return False
+    except TimeoutError:
+        return True  # It is subscribed, only busy.
+    return True
+
+
+async def _ensure_stream(
+    bus: Bus, stream: Stream, settings: dict[str, Any], replicas: int, description: str
+) -> dict[str, Any]:
+    wanted = {"name": stream.name, "subjects": list(stream.subjects), "storage": "file", **settings}
+    try:
+        info = await bus.api(f"STREAM.INFO.{stream.name}")
+    except JetStreamError as error:
+        if error.code != STREAM_NOT_FOUND:
+            raise
+        try:
+            info = await bus.api(
+                f"STREAM.CREATE.{stream.name}", **wanted, num_replicas=replicas, description=description
+            )
+        except JetStreamError as refusal:
+            # Another command may have created it just now.
+            try:
+                info = await bus.api(f"STREAM.INFO.{stream.name}")
+            except JetStreamError:
+                raise refusal from None
+    config: dict[str, Any] = info["config"]
+    for key, value in wanted.items():
+        if config.get(key) != value:
+            raise ServiceError(
+                f"The NATS stream {stream.name} has {key} = {config.get(key)}, but cabbage needs {value}. "
+                "Restore that setting, or use another NATS account."
+            )
+    return config

@@ -1,0 +1,131 @@
+"""The loop behind every queue: take only what there is room for, and acknowledge only what is done."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from nats.aio.msg import Msg
+
+from cabbage_contracts.base import digest
+from cabbage_contracts.codec import UnreadableError, decode
+from cabbage_contracts.events import WorkQuarantined
+from cabbage_contracts.subjects import Queue
+from cabbage_contracts.work import Work
+from cabbage_infra.bus.client import Bus, now
+from cabbage_infra.bus.pull import Delivery, Puller
+from cabbage_infra.bus.topology import ACK_WAIT_SECONDS, NANOSECONDS, ensure_lane
+from cabbage_infra.errors import ServiceError
+from cabbage_infra.models.interface import StoppingError
+
+W = TypeVar("W", bound=Work)
+
+_PULL_SECONDS = 2
+_TRIES_BEFORE_QUARANTINE = 3
+_QUARANTINED_BYTES = 150_000
+_log = logging.getLogger("cabbage")
+
+
+@dataclass(frozen=True)
+class Lane(Generic[W]):
+    queue: Queue
+    name: str
+    takes: type[W]
+    handle: Callable[[W], Awaitable[None]]
+    slots: int
+
+
+class LaneWorker(Generic[W]):
+    def __init__(self, bus: Bus, pool: str, lane: Lane[W]) -> None:
+        self._bus = bus
+        self._pool = pool
+        self._lane = lane
+        self._held: dict[asyncio.Task[None], Msg] = {}
+        self._slot_freed = asyncio.Event()
+        self._puller = Puller(bus, self._begin)
+        self._taking = True
+
+    async def serve(self, stopping: asyncio.Event) -> None:
+        """Work until `stopping` is set, then finish what is in hand."""
+        await ensure_lane(self._bus, self._lane.queue, self._pool, self._lane.name)
+        try:
+            async with asyncio.TaskGroup() as group:
+                heartbeat = group.create_task(self._keep_held())
+                taking = group.create_task(self._take())
+                await stopping.wait()
+                taking.cancel()
+                self._taking = False
+                await self._puller.close()
+                while self._held:
+                    await asyncio.wait(self._held)
+                heartbeat.cancel()
+        finally:
+            for task in self._held:
+                task.cancel()
+
+    async def _take(self) -> None:
+        stream = self._lane.queue.stream(self._pool).name
+        while True:
+            while (free := self._lane.slots - len(self._held)) <= 0:
+                self._slot_freed.clear()
+                await self._slot_freed.wait()
+            answered = await self._puller.pull(
+                stream,
+                self._lane.name,
+                patience=_PULL_SECONDS + 1,
+                batch=free,
+                expires=_PULL_SECONDS * NANOSECONDS,
+            )
+            if not answered:
+                await asyncio.sleep(0.5)
+
+    async def _keep_held(self) -> None:
+        while True:
+            await asyncio.sleep(ACK_WAIT_SECONDS / 4)
+            for message in list(self._held.values()):
+                await message.in_progress()
+
+    def _begin(self, message: Msg) -> None:
+        task = asyncio.create_task(self._work(message) if self._taking else message.nak())
+        self._held[task] = message
+        task.add_done_callback(self._release)
+
+    def _release(self, task: asyncio.Task[None]) -> None:
+        del self._held[task]
+        self._slot_freed.set()
+        if not task.cancelled() and task.exception():
+            _log.warning("Work will be delivered again: %s", task.exception())
+
+    async def _work(self, message: Msg) -> None:
+        try:
+            await self._lane.handle(decode(message.subject, message.data, self._lane.takes))
+        except StoppingError:
+            await message.nak()
+            return
+        except UnreadableError as error:
+            await self._quarantine(message, str(error))
+        except Exception as error:
+            if Delivery.of(message).times < _TRIES_BEFORE_QUARANTINE:
+                await message.nak(delay=1)
+                return
+            _log.error(
+                "Quarantined %s: %r", message.subject, error, exc_info=not isinstance(error, ServiceError)
+            )
+            await self._quarantine(message, repr(error))
+        await message.ack()
+
+    async def _quarantine(self, message: Msg, reason: str) -> None:
+        payload = message.data[:_QUARANTINED_BYTES].decode(errors="backslashreplace")
+        run = message.subject.rpartition(".")[2]
+        await self._bus.publish(
+            WorkQuarantined(
+                id=f"quarantined:{digest(message.subject, payload)}",
+                run=run if run.startswith("r-") and run[2:].isalnum() and len(run) < 64 else "unknown",
+                cause=None,
+                at=now(),
+                original_subject=message.subject,
+                payload=payload,
+                reason=reason[:1000],
+            )
+        )

@@ -1,0 +1,167 @@
+"""Calling a model so that a recorded reply is never paid for again, and no paid call goes unrecorded."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Literal, TypeVar
+from weakref import WeakValueDictionary
+
+from cabbage_contracts.base import digest
+from cabbage_contracts.calls import FailureCause, Reply, Role
+from cabbage_contracts.codec import UnreadableError
+from cabbage_contracts.events import CallRecorded, CapabilityLearnt, ModelHalted, ReplyDiscarded, WorkFailed
+from cabbage_contracts.runs import Attempt
+from cabbage_contracts.subjects import Stream
+from cabbage_contracts.work import AskModel, CallRetrying, JudgeAnswer, ScoreAnswer
+from cabbage_infra.bus.client import Bus, now
+from cabbage_infra.models.endpoint import Endpoint
+from cabbage_infra.models.interface import CallError, CallWatcher, Completion, ModelRequest
+
+R = TypeVar("R", bound=CallRecorded)
+
+# A judge's prompt holds a question and a reply, and its own reply joins them in one 1 MB event.
+_MAX_REPLY_BYTES = 200_000
+
+
+class PaidCalls:
+    """One model in one role, for every run that this worker serves."""
+
+    def __init__(self, bus: Bus, endpoint: Endpoint, role: Role) -> None:
+        self._bus = bus
+        self._endpoint = endpoint
+        self._role: Role = role
+        self._halted: dict[Attempt, CallError] = {}
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._announcing: set[asyncio.Task[None]] = set()
+
+    async def once(self, stream: Stream, subject: str, kind: type[R], pay: Callable[[], Awaitable[R]]) -> R:
+        """The result on a subject, paying for it only if there is none."""
+        async with self._locks.setdefault(subject, asyncio.Lock()):
+            if recorded := await recorded_call(self._bus, stream, subject, kind):
+                return recorded
+            ours = await pay()
+            if await self._bus.append(ours, after=0):
+                return ours
+            winner = await recorded_call(self._bus, stream, subject, kind) or ours
+            # A write that was retried can lose to itself.
+            if winner != ours:
+                await self.discard(ours, "duplicate")
+            return winner
+
+    async def complete(self, attempt: Attempt, request: ModelRequest) -> Completion:
+        if halt := self._halted.get(attempt):
+            raise CallError(halt.cause, str(halt), halts=True)
+        model = request.model.name
+        watcher = CallWatcher(
+            on_retry=lambda cause: self._soon(self._bus.announce(_retrying(attempt, model, cause))),
+            on_learnt=lambda name, sentence: self._soon(self._record_learnt(attempt, model, name, sentence)),
+        )
+        try:
+            completion = await self._endpoint.complete(request, watcher)
+        except CallError as error:
+            if error.halts and attempt not in self._halted:
+                self._halted[attempt] = error
+                await self._record_halt(attempt, model, error)
+            raise
+        finally:
+            if self._announcing:
+                await asyncio.wait(self._announcing)
+        return Completion(_clipped(completion.reply), completion.logprobs)
+
+    async def discard(
+        self, call: CallRecorded, reason: Literal["duplicate", "refused", "cut_off", "unreadable"]
+    ) -> None:
+        await self._bus.publish(
+            ReplyDiscarded(
+                id=f"discarded:{digest(call.key, call.run, call.at.isoformat(), call.reply)}",
+                run=call.run,
+                cause=call.cause,
+                at=call.at,
+                role=self._role,
+                key=call.key,
+                model=call.model,
+                prompt=call.prompt,
+                reply=call.reply,
+                reason=reason,
+            )
+        )
+
+    def _soon(self, announcement: Awaitable[None]) -> None:
+        task = asyncio.ensure_future(announcement)
+        self._announcing.add(task)
+        task.add_done_callback(self._announcing.discard)
+
+    async def _record_learnt(self, attempt: Attempt, model: str, capability: str, sentence: str) -> None:
+        await self._bus.publish(
+            CapabilityLearnt(
+                id=f"learnt:{attempt.run}:{digest(model, capability, sentence)[:16]}",
+                run=attempt.run,
+                cause=attempt.started_id,
+                at=now(),
+                role=self._role,
+                model=model,
+                capability=capability,
+                message=sentence,
+            )
+        )
+
+    async def _record_halt(self, attempt: Attempt, model: str, error: CallError) -> None:
+        await self._bus.publish(
+            ModelHalted(
+                id=f"halted:{attempt.label}:{self._role}:{model}",
+                run=attempt.run,
+                cause=attempt.started_id,
+                at=now(),
+                role=self._role,
+                attempt=attempt,
+                model=model,
+                failure=error.cause,
+                message=str(error),
+            )
+        )
+
+
+async def recorded_call(bus: Bus, stream: Stream, subject: str, kind: type[R]) -> R | None:
+    try:
+        return await bus.last(stream, subject, kind)
+    except UnreadableError as error:
+        raise CallError(
+            "storage", f"The recorded reply is unreadable ({error}); --fresh asks again."
+        ) from error
+
+
+async def record_failure(bus: Bus, work: AskModel | ScoreAnswer | JudgeAnswer, error: CallError) -> None:
+    # A halt is recorded once for the model, not for each of its questions.
+    if error.halts:
+        return
+    judge = work.judge if isinstance(work, JudgeAnswer) else None
+    await bus.publish(
+        WorkFailed(
+            id=f"failed:{work.attempt.label}:{work.slot.label}:{judge or ''}",
+            run=work.attempt.run,
+            cause=work.cause,
+            at=now(),
+            role="answer" if isinstance(work, AskModel) else "judge",
+            attempt=work.attempt,
+            slot=work.slot,
+            judge=judge,
+            failure=error.cause,
+            message=str(error),
+        )
+    )
+
+
+def _retrying(attempt: Attempt, model: str, cause: FailureCause) -> CallRetrying:
+    return CallRetrying(run=attempt.run, model=model, failure=cause)
+
+
+def _clipped(reply: Reply) -> Reply:
+    """A runaway reply must still fit in an event, so it is kept as cut off."""
+    widest_escape = 6
+    if (
+        len(reply.text) * widest_escape < _MAX_REPLY_BYTES
+        or len(reply.model_dump_json().encode()) < _MAX_REPLY_BYTES
+    ):
+        return reply
+    return reply.model_copy(
+        update={"text": reply.text[: _MAX_REPLY_BYTES // widest_escape], "finish": "length"}
+    )
