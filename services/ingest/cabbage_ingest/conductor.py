@@ -1,0 +1,116 @@
+"""Seeing one attempt through: queue its work, report its progress, and say how it ended."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from nats.aio.msg import Msg
+
+from cabbage_contracts import subjects
+from cabbage_contracts.codec import UnreadableError, decode
+from cabbage_contracts.events import AttemptStarted
+from cabbage_contracts.runs import Attempt, Outcome
+from cabbage_contracts.work import CallRetrying, ConductRun
+from cabbage_infra.bus.client import Bus
+from cabbage_infra.bus.reader import LogReader
+from cabbage_infra.bus.runs import last_life_event, planned_run
+from cabbage_infra.bus.topology import queued, withdraw_work
+from cabbage_infra.bus.worker import Lane
+from cabbage_infra.models.interface import StoppingError
+from cabbage_ingest.attempts import end_attempt
+from cabbage_ingest.dispatch import ask_judges, ask_model, inherit_results
+from cabbage_ingest.ledger import Ledger
+
+_TICK_SECONDS = 0.1
+_RUNS_AT_ONCE = 64
+
+
+def ingest_lane(bus: Bus, stopping: asyncio.Event) -> Lane[ConductRun]:
+    async def conduct_shared(work: ConductRun) -> None:
+        outcome = await conduct(bus, work.attempt, stopping)
+        if outcome == "interrupted":
+            raise StoppingError  # Another ingest worker takes the run over.
+        await end_attempt(bus, work.attempt, outcome)
+
+    return Lane(subjects.PLANNING, subjects.ONLY_LANE, ConductRun, conduct_shared, _RUNS_AT_ONCE)
+
+
+async def conduct(
+    bus: Bus,
+    attempt: Attempt,
+    stopping: asyncio.Event,
+    wind_down: Callable[[], Awaitable[None]] | None = None,
+) -> Outcome:
+    """`wind_down` lets the caller's own workers finish their calls before the outcome is decided."""
+    ledger = Ledger((await planned_run(bus, attempt.run)).spec, attempt)
+
+    async def count_retry(message: Msg) -> None:
+        with suppress(UnreadableError):
+            ledger.count_retry(decode(message.subject, message.data, CallRetrying).model)
+
+    retries = await bus.connection.subscribe(subjects.retries(attempt.run), cb=count_retry)
+    try:
+        async with LogReader(bus, subjects.OUTCOMES, subjects.outcomes(attempt.run)) as reader:
+            outcome = await _until_over(bus, ledger, reader, stopping)
+            if outcome == "cancelled":
+                await withdraw_work(bus, attempt, subjects.ASKING, subjects.JUDGING)
+            if wind_down:
+                await wind_down()
+            await _catch_up(bus, ledger, reader)
+    finally:
+        await retries.unsubscribe()
+    all_was_tried = outcome == "incomplete"
+    return "complete" if ledger.lacks_nothing() or (all_was_tried and ledger.has_enough()) else outcome
+
+
+async def _until_over(bus: Bus, ledger: Ledger, reader: LogReader, stopping: asyncio.Event) -> Outcome:
+    attempt = ledger.attempt
+    if not await _is_wanted(bus, attempt):
+        return "cancelled"
+    # Where a conductor died, what it left queued would otherwise be queued twice.
+    await withdraw_work(bus, attempt, *subjects.RUN_QUEUES)
+    await _catch_up(bus, ledger, reader)
+    dispatching = asyncio.create_task(_dispatch(bus, ledger))
+    try:
+        while not stopping.is_set():
+            if not await _is_wanted(bus, attempt):
+                return "cancelled"
+            await _catch_up(bus, ledger, reader)
+            if dispatching.done():
+                dispatching.result()
+                if await _is_drained(bus, attempt):
+                    return "incomplete"
+            await asyncio.sleep(_TICK_SECONDS)
+        return "interrupted"
+    finally:
+        dispatching.cancel()
+
+
+async def _dispatch(bus: Bus, ledger: Ledger) -> None:
+    spec = ledger.spec
+    if spec.answers_from:
+        await inherit_results(bus, ledger, spec.answers_from)
+    if spec.judges:
+        await ask_judges(bus, ledger)
+    if not spec.answers_from:
+        await asyncio.gather(*(ask_model(bus, ledger, model) for model in spec.models))
+
+
+async def _catch_up(bus: Bus, ledger: Ledger, reader: LogReader) -> None:
+    async for events in reader.events():
+        for event in events:
+            ledger.apply(event)
+    await bus.announce(ledger.progress())
+
+
+async def _is_wanted(bus: Bus, attempt: Attempt) -> bool:
+    _, last = await last_life_event(bus, attempt.run)
+    return isinstance(last, AttemptStarted) and last.attempt == attempt
+
+
+async def _is_drained(bus: Bus, attempt: Attempt) -> bool:
+    # Each stage queues the next before it acknowledges, so looking in order misses nothing.
+    for queue in subjects.RUN_QUEUES:
+        if await queued(bus, queue, attempt):
+            return False
+    return True

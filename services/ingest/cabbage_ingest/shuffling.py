@@ -1,0 +1,44 @@
+"""The order in which options are shown. It depends on neither the model nor the key."""
+
+import hashlib
+import re
+
+from cabbage_contracts.base import digest
+from cabbage_contracts.questions import Question
+
+_OTHERS = r"above|previous|preceding|foregoing|these|them|others|options|answers|choices|listed|mentioned"
+_COVERS_THE_OTHERS = re.compile(
+    rf"\b(all|none|both|neither|any|either)\b.*\b({_OTHERS})\b"
+    r"|^\W*(all|none|both|neither)( (are|is) \w+)?\W*$"
+    r"|\b(todas|todos|nenhuma|nenhum|ninguna|ninguno|ambas|ambos)\b.*\b(anteriores|acima|alternativas)\b"
+    r"|以上|上述",
+    re.IGNORECASE,
+)
+_LABEL = r"(?<![A-Za-z0-9])\(?(?:[A-J]|(?<=\()[a-j](?=\)))\)?(?![A-Za-z0-9])"
+_JOINED = r"\s*(?:,|&|\+|/|、|和|与|(?i:,?\s*(?:and|or|nor|but not|e|y)))\s*"
+_NAMES_A_POSITION = re.compile(
+    rf"{_LABEL}{_JOINED}{_LABEL}"
+    rf"|(?i:\b(?:options?|answers?|choices?|same as|only|except))\s+{_LABEL}"
+    r"|(?i:^\W*(?:both\s+)?[a-j](?:\s*(?:,|&|and|or)\s*[a-j])+\W*$)"
+    r"|(?i:\b(?:options?|answers?|choices?)\s+\d)"
+    r"|(?i:^\W*both\s+\(?\d\)?\s+and\s+\(?\d\W*$)"
+    r"|(?i:\b(?:of the|the two|listed) below\b|\bthe (?:\w+ )?above\W*$)(?<!of the above)(?<!of the above\.)"
+)
+
+
+def shown_options(question: Question, seed: int, repeat: int) -> tuple[str, ...]:
+    """One seeded permutation, rotated a step for each repeat so that every option moves."""
+    options = question.options
+    movable = len(options)
+    while movable and _COVERS_THE_OTHERS.search(options[movable - 1]):
+        movable -= 1
+    # "A and B", or an "all of the above" in the middle, would change its meaning in any other order.
+    if movable < 2 or any(map(_NAMES_A_POSITION.search, options)):
+        return options
+    if any(map(_COVERS_THE_OTHERS.search, options[:movable])):
+        return options
+    salt = digest(seed, question.text, options, [image.original for image in question.images])
+    # Sorting by hash, unlike `random.shuffle`, is the same in every Python version.
+    order = sorted(options[:movable], key=lambda option: hashlib.sha256((salt + option).encode()).digest())
+    step = (repeat - 1) % movable
+    return (*order[step:], *order[:step], *options[movable:])
