@@ -1,0 +1,54 @@
+"""From a judge's score tokens to the probabilities of 1 to 5."""
+
+import math
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
+from cabbage_contracts.calls import Candidate
+from cabbage_infra.models.interface import TokenLogprobs
+
+Distribution = tuple[float, float, float, float, float]
+
+# Tokenisers glue spaces, quotes and punctuation to the digit, and some servers leak their markers.
+_SCORE_TOKEN = re.compile(r"""[\s"':*Ġ▁]*([1-5])[\s"',.*}\]Ċ]*""")
+
+
+def candidates_at(logprobs: TokenLogprobs, text: str, key_start: int, digit: int) -> tuple[Candidate, ...]:
+    """The alternatives to the digit at `text[digit]`, whose field begins at `text[key_start]`.
+
+    The tokens may begin with hidden reasoning or a stray space, and may spell wide characters
+    wrongly. So the field's bytes are found by counting their occurrences from the end.
+    """
+    field = text[key_start : digit + 1].encode()
+    joined = b"".join(logprobs.pieces)
+    start = len(joined)
+    for _ in range(text[key_start:].encode().count(field)):
+        if (start := joined.rfind(field, 0, start)) < 0:
+            return ()
+    index = bisect_right(list(accumulate(map(len, logprobs.pieces))), start + len(field) - 1)
+    alternatives, chosen = logprobs.candidates(index), logprobs.chosen(index)
+    # Some servers leave the chosen token out of the list. Alone, it is no distribution.
+    if chosen and from_logprobs(alternatives) and all(other.token != chosen.token for other in alternatives):
+        return (*alternatives, chosen)
+    return alternatives
+
+
+def from_logprobs(candidates: Sequence[Candidate]) -> Distribution | None:
+    """Renormalised over 1 to 5. None if no candidate is a score."""
+    masses = [0.0] * 5
+    for candidate in candidates:
+        if score := _SCORE_TOKEN.fullmatch(candidate.token):
+            masses[int(score[1]) - 1] += math.exp(min(candidate.logprob, 0))
+    return _normalised(masses) if any(masses) else None
+
+
+def from_scores(scores: Sequence[int]) -> Distribution:
+    return _normalised([scores.count(score) for score in range(1, 6)])
+
+
+def _normalised(masses: Sequence[float]) -> Distribution:
+    total = math.fsum(masses)
+    one, two, three, four, five = (mass / total for mass in masses)
+    return one, two, three, four, five

@@ -1,0 +1,177 @@
+"""G-Eval: the calls behind one verdict. Each is recorded by itself, so a crash repeats none that finished."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from cabbage_contracts import subjects
+from cabbage_contracts.base import digest
+from cabbage_contracts.calls import Prompt
+from cabbage_contracts.events import AnswerJudged, CriterionScore, JudgeReplied
+from cabbage_contracts.protocols import RULES
+from cabbage_contracts.runs import Criterion, PlannedQuestion, RunSpec
+from cabbage_contracts.work import JudgeAnswer
+from cabbage_infra.bus.client import now
+from cabbage_infra.models.interface import CallError, ModelRequest
+from cabbage_infra.paid_calls import PaidCalls
+from cabbage_judge import prompts
+from cabbage_judge.distributions import candidates_at, from_scores
+from cabbage_judge.verdicts import StatedScore, criterion_score, read_bare_score, read_prose, read_scores
+
+# From a reply's text to its scores by criterion; None if it is unreadable.
+ReadScores = Callable[[str], dict[str, StatedScore] | None]
+
+_MOST_TRIES = {"cut_off": 3, "unreadable": 2, "refused": 1}
+
+
+@dataclass
+class Judging:
+    calls: PaidCalls
+    spec: RunSpec
+    planned: PlannedQuestion
+    work: JudgeAnswer
+
+    def __post_init__(self) -> None:
+        self._judge = next(judge for judge in self.spec.judges if judge.model.name == self.work.judge)
+        self._question = self.planned.question
+        self._rubric = self.spec.rubrics[self._question.type]
+        self._reply_keys: list[str] = []
+
+    async def verdict(self) -> AnswerJudged:
+        work, criteria, text = self.work, self._rubric.criteria, ""
+        if work.candidate is None:
+            scores = [
+                CriterionScore(criterion=c.name, distribution=from_scores([1]), method="unusable")
+                for c in criteria
+            ]
+        elif self._judge.style == "simple":
+            scores = [await self._simple_score(criterion, work.candidate) for criterion in criteria]
+        else:
+            scores, text = await self._full_scores(work.candidate)
+        return AnswerJudged(
+            id=f"judged:{work.attempt.run}:{work.slot.label}:{work.judge}",
+            run=work.attempt.run,
+            cause=work.cause,
+            at=now(),
+            slot=work.slot,
+            judge=work.judge,
+            style=self._judge.style,
+            rubric=self._rubric.name,
+            scores=tuple(scores),
+            analysis=read_prose(text, "candidate_analysis"),
+            review=read_prose(text, "review"),
+            reply_keys=tuple(self._reply_keys),
+        )
+
+    async def _full_scores(self, candidate: str) -> tuple[list[CriterionScore], str]:
+        criteria = self._rubric.criteria
+        analyses = await self._analyses() if RULES[self.spec.protocol].shares_analyses else None
+        prompt = prompts.verdict_prompt(self._rubric, self._question, candidate, analyses)
+        first, stated = await self._samples(prompt, partial(_read_verdict, criteria))
+        text = first.reply.text
+        scores = [
+            criterion_score(
+                c.name,
+                stated[c.name],
+                first.candidates.get(c.name, ()),
+                read_prose(text, prompts.analysis_key(c)),
+            )
+            for c in criteria
+        ]
+        return scores, text
+
+    async def _simple_score(self, criterion: Criterion, candidate: str) -> CriterionScore:
+        prompt = prompts.simple_prompt(self._rubric, criterion, self._question, candidate)
+        first, stated = await self._samples(prompt, partial(_read_digit, criterion))
+        return criterion_score(
+            criterion.name, stated[criterion.name], first.candidates.get(criterion.name, ()), None
+        )
+
+    async def _analyses(self) -> dict[str, str]:
+        """Its key leaves out the candidate, so all models and repeats share one."""
+        prompt = prompts.analysis_prompt(self._rubric, self._question)
+        replied = await self._reply(prompt, _read_analyses, trial=None, want_logprobs=False)
+        return {key: read_prose(replied.reply.text, key) or "" for key in prompts.SHARED_ANALYSES}
+
+    async def _samples(self, prompt: Prompt, read: ReadScores) -> tuple[JudgeReplied, dict[str, list[int]]]:
+        """The first reply, and by criterion the score that each reply stated."""
+        count = self._judge.samples
+        # At temperature 0 the same words get the same verdict, whoever wrote them.
+        answer = None if self._judge.model.temperature == 0 else self.work.key
+        replies = [
+            await self._reply(prompt, read, (answer, sample if count > 1 else None), want_logprobs=count == 1)
+            for sample in range(count)
+        ]
+        stated: dict[str, list[int]] = {}
+        for replied in replies:
+            if (scores := read(replied.reply.text)) is None:
+                raise CallError("storage", "The judge's recorded reply is unreadable; --fresh asks again.")
+            for criterion, score in scores.items():
+                stated.setdefault(criterion, []).append(score.score)
+        return replies[0], stated
+
+    async def _reply(
+        self, prompt: Prompt, read: ReadScores, trial: object, want_logprobs: bool
+    ) -> JudgeReplied:
+        model = self._judge.model
+        key = digest(
+            "judge", prompt, model, trial, self.spec.generation("judge", model.name, self.planned.task)
+        )
+        self._reply_keys.append(key)
+        pay = partial(self._pay, key, prompt, read, want_logprobs)
+        return await self.calls.once(subjects.VERDICTS, subjects.verdict(key), JudgeReplied, pay)
+
+    async def _pay(self, key: str, prompt: Prompt, read: ReadScores, want_logprobs: bool) -> JudgeReplied:
+        model, tries = self._judge.model, 0
+        while True:
+            request = ModelRequest(model, prompt, want_logprobs=want_logprobs, seed=int(key[:8], 16) + tries)
+            completion = await self.calls.complete(self.work.attempt, request)
+            reply, logprobs, tries = completion.reply, completion.logprobs, tries + 1
+            scores = read(reply.text) if reply.finish == "stop" else None
+            replied = JudgeReplied(
+                id=f"reply:{key}",
+                run=self.work.attempt.run,
+                cause=self.work.cause,
+                at=now(),
+                key=key,
+                model=model,
+                prompt=prompt,
+                reply=reply,
+                candidates={
+                    criterion: candidates_at(logprobs, reply.text, stated.key_start, stated.digit)
+                    for criterion, stated in (scores or {}).items()
+                    if logprobs
+                },
+            )
+            if scores is not None:
+                return replied
+            fault = reply.fault or "unreadable"
+            await self.calls.discard(replied, fault)
+            if tries >= _MOST_TRIES[fault]:
+                raise CallError("bad_verdict", _complaint(fault, model.max_tokens))
+            if fault == "cut_off":
+                model = model.model_copy(update={"max_tokens": model.max_tokens * 2})
+
+
+def _complaint(fault: str, max_tokens: int) -> str:
+    if fault == "cut_off":
+        return f"The judge was cut off even at {max_tokens} tokens. Raise its max_tokens in the config."
+    if fault == "refused":
+        return "The judge refused to grade this answer. Try another judge."
+    return "The judge's reply held no readable verdict. A small model may need --judge-style simple."
+
+
+def _read_verdict(criteria: tuple[Criterion, ...], text: str) -> dict[str, StatedScore] | None:
+    scores = read_scores(text, [prompts.score_key(criterion) for criterion in criteria])
+    return (
+        {criterion.name: scores[prompts.score_key(criterion)] for criterion in criteria} if scores else None
+    )
+
+
+def _read_digit(criterion: Criterion, text: str) -> dict[str, StatedScore] | None:
+    score = read_bare_score(text)
+    return {criterion.name: score} if score else None
+
+
+def _read_analyses(text: str) -> dict[str, StatedScore] | None:
+    return {} if all(read_prose(text, key) is not None for key in prompts.SHARED_ANALYSES) else None

@@ -1,0 +1,42 @@
+"""Whether an answer is right, where no judge is needed to say."""
+
+import re
+import string
+import unicodedata
+from collections.abc import Collection
+
+from cabbage_contracts.protocols import Protocol
+from cabbage_contracts.questions import Question
+
+# Only before another word, so that "vitamin A" keeps its letter.
+_ARTICLE = re.compile(r"\b(?:a|an|the) (?=\S)")
+_ANNOUNCEMENT = re.compile(r"^the answer is\b ?")
+# Stripping these would make 6.5 equal 65, and -2 equal 2.
+_PART_OF_A_NUMBER = re.compile(r"((?<=\d)[./:-](?=\d)|(?<![\w.])[.-](?=\d))")
+_DASHES = str.maketrans("\u2010\u2011\u2012\u2013\u2014\u2212", "------")
+
+
+def normalise(text: str, protocol: Protocol) -> str:
+    text = unicodedata.normalize("NFKC", text).casefold()
+    if protocol == "reference":
+        return _ANNOUNCEMENT.sub("", " ".join(_without_punctuation(text).split()))
+    parts = _PART_OF_A_NUMBER.split(text.translate(_DASHES))
+    parts[::2] = map(_without_punctuation, parts[::2])
+    return _ARTICLE.sub("", " ".join("".join(parts).split()))
+
+
+def matches_exactly(question: Question, answer: str, protocol: Protocol) -> bool:
+    references = (*question.answers, *question.accepted_answers)
+    if normalised := normalise(answer, protocol):
+        return any(normalised == normalise(reference, protocol) for reference in references)
+    return answer.strip() in references
+
+
+def chose_rightly(question: Question, chosen: Collection[str]) -> bool:
+    if set(chosen) == set(question.answers):
+        return True
+    return len(question.answers) == len(chosen) == 1 and set(chosen) <= set(question.accepted_answers)
+
+
+def _without_punctuation(text: str) -> str:
+    return "".join(c for c in text if c not in string.punctuation and unicodedata.category(c)[0] != "P")

@@ -1,0 +1,73 @@
+"""The judge service: one lane that reads every answer, and one for each judge model."""
+
+from cabbage_contracts import subjects
+from cabbage_contracts.codec import UnreadableError
+from cabbage_contracts.events import AnswerGiven, AnswerScored
+from cabbage_contracts.questions import Question
+from cabbage_contracts.runs import MATCH_METRICS
+from cabbage_contracts.work import JudgeAnswer, ScoreAnswer, verdicts_to_request
+from cabbage_infra.bus.client import Bus, now
+from cabbage_infra.bus.runs import RunLookup
+from cabbage_infra.bus.worker import Lane
+from cabbage_infra.models.endpoint import Endpoint
+from cabbage_infra.models.interface import CallError
+from cabbage_infra.paid_calls import PaidCalls, record_failure, recorded_call
+from cabbage_judge.geval import Judging
+from cabbage_judge.scoring import is_right, read_reply
+
+_SCORING_SLOTS = 256
+
+
+def scoring_lane(bus: Bus, runs: RunLookup) -> Lane[ScoreAnswer]:
+    async def score(work: ScoreAnswer) -> None:
+        spec = await runs.spec(work.attempt.run)
+        if not work.slot.is_in(spec):
+            raise UnreadableError("the run planned no such answer")
+        question = (await runs.question(spec.manifest, work.slot.row)).question
+        try:
+            given = await recorded_call(bus, subjects.ANSWERS, subjects.answer(work.key), AnswerGiven)
+            scored = _scored(work, question, given)
+        except CallError as error:
+            await record_failure(bus, work, error)
+            return
+        await bus.publish(scored)
+        for request in verdicts_to_request(spec, work.attempt, scored):
+            await bus.publish(request)
+
+    return Lane(subjects.SCORING, subjects.ONLY_LANE, ScoreAnswer, score, _SCORING_SLOTS)
+
+
+def judging_lane(bus: Bus, runs: RunLookup, judge: str, endpoint: Endpoint, slots: int) -> Lane[JudgeAnswer]:
+    calls = PaidCalls(bus, endpoint, "judge")
+
+    async def give_verdict(work: JudgeAnswer) -> None:
+        spec = await runs.spec(work.attempt.run)
+        planned = await runs.question(spec.manifest, work.slot.row)
+        try:
+            await bus.publish(await Judging(calls, spec, planned, work).verdict())
+        except CallError as error:
+            await record_failure(bus, work, error)
+
+    return Lane(subjects.JUDGING, subjects.lane_of(judge), JudgeAnswer, give_verdict, slots)
+
+
+def _scored(work: ScoreAnswer, question: Question, given: AnswerGiven | None) -> AnswerScored:
+    asked = (work.slot.model, work.slot.repeat, sorted(question.options))
+    if given is None or (given.model.name, given.repeat, sorted(given.options)) != asked:
+        raise CallError(
+            "storage", "The runner reported an answer that the log doesn't hold for this question."
+        )
+    reading = read_reply(question, given.options, given.reply)
+    return AnswerScored(
+        id=f"scored:{work.attempt.run}:{work.slot.label}",
+        run=work.attempt.run,
+        cause=given.id,
+        at=now(),
+        slot=work.slot,
+        answer_key=work.key,
+        answer=reading.answer,
+        letters=reading.letters,
+        unusable=reading.unusable,
+        metric=MATCH_METRICS.get(question.type),
+        right=is_right(question, given.options, reading),
+    )
