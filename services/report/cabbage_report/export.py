@@ -1,0 +1,176 @@
+"""One row for each planned answer, missing ones included, streamed."""
+
+import csv
+import io
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import IO, Any
+
+from sqlalchemy import Connection, Row, Select, Table, and_, select
+
+from cabbage_contracts.questions import Question
+from cabbage_contracts.runs import RunSpec
+from cabbage_infra.errors import InputError
+from cabbage_report.plain_text import spreadsheet_cell
+from cabbage_report.reports import RunRecord
+from cabbage_report.tables import answers, calls, failures, questions, scores, verdicts
+
+_QUESTIONS_AT_ONCE = 100
+_FROM_THE_CALL = ("reply", "finish", "served_model", "input_tokens", "output_tokens", "seconds")
+_WHOLE_NUMBERS = ("line", "repeat", "input_tokens", "output_tokens")
+
+Found = dict[tuple[int, str, int], list[Row[*tuple[Any, ...]]]]
+
+
+def answer_rows(connection: Connection, record: RunRecord) -> Iterator[dict[str, Any]]:
+    spec = record.spec
+    slot = ("run", "row", "model", "repeat", "judge")
+    with_call = select(
+        answers, *calls.c[*_FROM_THE_CALL, "options", "prompt", "sent"], calls.c.run.label("paid_by")
+    )
+    with_verdict = select(scores, *verdicts.c["style", "rubric", "analysis", "review"]).outerjoin(
+        verdicts, and_(*(verdicts.c[name] == scores.c[name] for name in slot))
+    )
+    for first in range(0, spec.manifest.size, _QUESTIONS_AT_ONCE):
+        rows = (first, first + _QUESTIONS_AT_ONCE - 1)
+        answered = _by_slot(
+            connection, record, rows, answers, with_call.outerjoin(calls, calls.c.key == answers.c.key)
+        )
+        scored = _by_slot(
+            connection, record, rows, scores, with_verdict.order_by(scores.c.judge, scores.c.metric)
+        )
+        failed = _by_slot(connection, record, rows, failures, select(failures).order_by(failures.c.attempt))
+        page = select(questions).where(
+            questions.c.manifest == spec.manifest.digest, questions.c.row.between(*rows)
+        )
+        for planned in connection.execute(page.order_by(questions.c.row)).all():
+            question = Question.model_validate_json(planned.body)
+            about = {"run": record.run, "task": planned.task, "line": planned.line} | _question(question)
+            for model in spec.models:
+                for repeat in range(1, spec.repeats + 1):
+                    key = (planned.row, model.name, repeat)
+                    outcome = _outcome(spec, question, answered[key], scored[key], failed[key])
+                    yield about | {"model": model.name, "repeat": repeat} | outcome
+
+
+def write_jsonl(rows: Iterable[dict[str, Any]], output: IO[bytes]) -> None:
+    for row in rows:
+        # Escaped, since some readers take a raw U+2028 for the end of a line.
+        output.write(json.dumps(row).encode() + b"\n")
+
+
+def write_csv(rows: Iterable[dict[str, Any]], output: IO[bytes]) -> None:
+    line = io.StringIO()
+    writer = csv.writer(line)
+    for number, row in enumerate(map(_flat, rows)):
+        if number == 0:
+            writer.writerow(row)
+        writer.writerow(map(spreadsheet_cell, row.values()))
+        output.write(line.getvalue().encode())
+        line.seek(0)
+        line.truncate()
+
+
+def write_parquet(rows: Iterable[dict[str, Any]], output: IO[bytes]) -> None:
+    try:
+        import pyarrow as arrow
+        from pyarrow import parquet
+    except ImportError as error:
+        raise InputError("Parquet needs the `parquet` extra: pip install pyarrow") from error
+
+    def type_of(name: str) -> object:
+        if name in _WHOLE_NUMBERS:
+            return arrow.int64()
+        return arrow.float64() if name == "seconds" or name.startswith("score:") else arrow.string()
+
+    flat = map(_flat, rows)
+    batch = list(islice(flat, 5000))
+    schema = arrow.schema([(name, type_of(name)) for name in batch[0]])
+    with parquet.ParquetWriter(output, schema) as writer:
+        while batch:
+            writer.write_table(arrow.Table.from_pylist(batch, schema))
+            batch = list(islice(flat, 5000))
+
+
+WRITERS = {"jsonl": write_jsonl, "csv": write_csv, "parquet": write_parquet}
+
+
+def _by_slot(
+    connection: Connection,
+    record: RunRecord,
+    rows: tuple[int, int],
+    table: Table,
+    query: Select[*tuple[Any, ...]],
+) -> Found:
+    found: Found = defaultdict(list)
+    for row in connection.execute(query.where(table.c.run == record.run, table.c.row.between(*rows))):
+        found[row.row, row.model, row.repeat].append(row)
+    return found
+
+
+def _question(question: Question) -> dict[str, Any]:
+    return {
+        "id": question.id,
+        "type": question.type,
+        "category": question.category,
+        "question": question.text,
+        "references": list(question.answers),
+        "accepted_answers": list(question.accepted_answers),
+        "images": [image.model_dump() for image in question.images],
+        "metadata": question.metadata,
+    }
+
+
+def _outcome(
+    spec: RunSpec, question: Question, answered: list[Any], scored: list[Any], failed: list[Any]
+) -> dict[str, Any]:
+    answer = dict(answered[0]._mapping) if answered else {}
+    whole = bool(answer) and len(scored) >= len(spec.metrics(question.type))
+    values = {_score_name(score.metric, score.judge): getattr(score, spec.protocol) for score in scored}
+    return {
+        "status": "missing" if not whole else "unusable" if answer["unusable"] else "scored",
+        "unusable": answer.get("unusable"),
+        "failure": f"{failed[-1].cause}: {failed[-1].message}" if failed and not whole else None,
+        "options": json.loads(answer.get("options") or "null"),
+        "letters": answer.get("letters") or None,
+        "answer": answer.get("answer"),
+        "scores": {
+            name: values.get(name) for name in (_score_name(*metric) for metric in spec.all_metrics())
+        },
+        "verdicts": _verdicts(spec, scored),
+        "prompt": json.loads(answer["prompt"])["messages"] if answer.get("prompt") else None,
+        "sent": json.loads(answer.get("sent") or "null"),
+        **{name: answer.get(name) for name in (*_FROM_THE_CALL, "paid_by", "key")},
+    }
+
+
+def _verdicts(spec: RunSpec, scored: list[Any]) -> list[dict[str, Any]]:
+    by_judge: dict[str, dict[str, Any]] = {}
+    for score in scored:
+        if score.judge:
+            whole = {
+                name: getattr(score, name) for name in ("judge", "style", "rubric", "analysis", "review")
+            }
+            by_judge.setdefault(score.judge, whole | {"criteria": {}})["criteria"][score.metric] = {
+                "score": getattr(score, spec.protocol),
+                "distribution": json.loads(score.distribution),
+                "method": score.method,
+                "reasoning": score.reasoning,
+            }
+    return list(by_judge.values())
+
+
+def _score_name(metric: str, judge: str) -> str:
+    return f"{metric}@{judge}" if judge else metric
+
+
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in row.items():
+        if name == "scores":
+            flat |= {f"score:{metric}": score for metric, score in value.items()}
+        else:
+            flat[name] = json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+    return flat

@@ -1,0 +1,156 @@
+"""Which rows each event adds. No row is ever updated, so the order of events doesn't matter."""
+
+import json
+from collections.abc import Iterator
+from datetime import UTC
+from typing import Any
+
+from sqlalchemy import Table
+
+from cabbage_contracts import events
+from cabbage_contracts.codec import UnreadableError, decode
+from cabbage_contracts.protocols import RULES, expected_score
+from cabbage_contracts.questions import Question
+from cabbage_infra.bus.reader import Stored
+from cabbage_report import tables
+
+NewRow = tuple[Table, dict[str, Any]]
+
+
+def rows_for_stored(stream: str, stored: Stored) -> Iterator[NewRow]:
+    try:
+        event = decode(stored.subject, stored.data, events.Event)
+    except UnreadableError as error:
+        payload = stored.data.decode(errors="backslashreplace")
+        row = {"id": f"{stream}:{stored.sequence}", "subject": stored.subject, "reason": str(error)}
+        yield tables.quarantine, row | {"payload": payload}
+    else:
+        yield from rows_for(event)
+
+
+def rows_for(event: events.Event) -> Iterator[NewRow]:
+    run = {"run": event.run}
+    match event:
+        case events.CallRecorded():
+            yield tables.calls, _call(event)
+        case events.AnswerScored():
+            yield from _scored(event)
+        case events.AnswerJudged():
+            yield from _judged(event)
+        case events.QuestionsIngested():
+            for planned in event.questions:
+                place = {
+                    "row": planned.row,
+                    "task": planned.task,
+                    "line": planned.line,
+                    "cluster": planned.cluster,
+                }
+                yield tables.questions, {"manifest": event.manifest} | place | _question(planned.question)
+        case events.RunPlanned():
+            spec = event.spec.model_dump_json()
+            yield tables.runs, run | {"planned_at": _time(event), "parent": event.parent, "spec": spec}
+        case events.AttemptStarted():
+            yield tables.attempts, run | {"attempt": event.attempt.number, "started_at": _time(event)}
+        case events.WorkFailed():
+            yield tables.failures, _slot(event) | _failure(event) | {"judge": event.judge or ""}
+        case events.ModelHalted():
+            yield tables.halts, run | _failure(event) | {"role": event.role, "model": event.model}
+        case events.CapabilityLearnt():
+            yield tables.capabilities, run | {"id": event.id, "message": event.message}
+        case events.WorkQuarantined():
+            row = {"id": event.id, "subject": event.original_subject, "reason": event.reason}
+            yield tables.quarantine, row | {"payload": event.payload}
+
+
+def chance_of(question: Question) -> float | None:
+    """How often a blind guess would be right."""
+    options = len(question.options)
+    if question.type != "choice":
+        return None
+    if len(question.answers) > 1:
+        # The model is told that more than one is right, so it guesses among the sets of two or more.
+        return 1 / float(2**options - options - 1)
+    return len({*question.answers, *question.accepted_answers}) / options
+
+
+def _question(question: Question) -> dict[str, Any]:
+    return {
+        "type": question.type,
+        "category": question.category,
+        "image_count": len(question.images),
+        "chance": chance_of(question),
+        "body": question.model_dump_json(exclude_defaults=True),
+    }
+
+
+def _call(event: events.CallRecorded) -> dict[str, Any]:
+    reply, usage = event.reply, event.reply.usage
+    row = {
+        "key": event.key,
+        "run": event.run,
+        "role": "judge",
+        "model": event.model.name,
+        "served_model": reply.served_model,
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cached_tokens": usage.cached_tokens,
+        "seconds": reply.seconds,
+        "finish": reply.finish,
+        "sent": json.dumps(reply.sent),
+        "prompt": event.prompt.model_dump_json(include={"messages"}),
+        "reply": reply.text,
+    }
+    if isinstance(event, events.AnswerGiven):
+        return row | {"role": "answer", "options": json.dumps(event.options)}
+    if isinstance(event, events.ReplyDiscarded):
+        return row | {"key": event.id, "role": event.role, "discarded": event.reason}
+    return row
+
+
+def _scored(event: events.AnswerScored) -> Iterator[NewRow]:
+    slot = _slot(event)
+    read = {
+        "key": event.answer_key,
+        "letters": event.letters,
+        "unusable": event.unusable,
+        "answer": event.answer,
+    }
+    yield tables.answers, slot | read
+    if event.metric and event.right:
+        values: dict[str, Any] = {protocol: float(event.right.get(protocol, False)) for protocol in RULES}
+        yield (
+            tables.scores,
+            slot | values | {"metric": event.metric, "judge": "", "unusable": bool(event.unusable)},
+        )
+
+
+def _judged(event: events.AnswerJudged) -> Iterator[NewRow]:
+    slot = _slot(event) | {"judge": event.judge}
+    prose = {"analysis": event.analysis, "review": event.review}
+    yield tables.verdicts, slot | prose | {"style": event.style, "rubric": event.rubric}
+    for key in event.reply_keys:
+        yield tables.judge_replies, {"run": event.run, "key": key}
+    for score in event.scores:
+        values: dict[str, Any] = {
+            protocol: expected_score(score.distribution, protocol) for protocol in RULES
+        }
+        details = {
+            "metric": score.criterion,
+            "unusable": score.method == "unusable",
+            "method": score.method,
+            "distribution": json.dumps(score.distribution),
+            "reasoning": score.reasoning,
+        }
+        yield tables.scores, slot | values | details
+
+
+def _slot(event: events.SlotResult | events.WorkFailed) -> dict[str, Any]:
+    return {"run": event.run, "row": event.slot.row, "model": event.slot.model, "repeat": event.slot.repeat}
+
+
+def _failure(event: events.WorkFailed | events.ModelHalted) -> dict[str, Any]:
+    return {"attempt": event.attempt.number, "cause": event.failure, "message": event.message}
+
+
+def _time(event: events.Event) -> str:
+    return event.at.astimezone(UTC).isoformat(timespec="milliseconds")

@@ -1,0 +1,106 @@
+"""Finding runs in the read models, and assembling one's report."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Table, func, select
+
+from cabbage_contracts.protocols import Protocol
+from cabbage_contracts.runs import RunSpec, Status
+from cabbage_infra.errors import InputError
+from cabbage_report.leaderboard import View, leaderboard
+from cabbage_report.notes import notes_on
+from cabbage_report.results import Report
+from cabbage_report.spend import spend_of
+from cabbage_report.tables import answers, quarantine, runs, verdicts
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    run: str
+    planned_at: str
+    parent: str | None
+    spec: RunSpec
+
+
+@dataclass(frozen=True)
+class Coverage:
+    role: str
+    model: str
+    done: int
+    planned: int
+
+
+def list_runs(connection: Connection) -> list[RunRecord]:
+    """Newest first."""
+    return [_record(row) for row in connection.execute(select(runs).order_by(runs.c.planned_at.desc()))]
+
+
+def find_run(connection: Connection, name: str) -> RunRecord:
+    """By its id, the start of its id, or `latest`."""
+    query = select(runs).order_by(runs.c.planned_at.desc())
+    starts_so = runs.c.run.startswith(name, autoescape=True)
+    found = connection.execute(query.limit(1) if name == "latest" else query.where(starts_so).limit(2)).all()
+    if not found or not name:
+        raise InputError(f"There is no run {name!r}. `cabbage runs` lists them.")
+    if len(found) > 1:
+        raise InputError(f"More than one run starts with {name!r}. `cabbage runs` lists them.")
+    return _record(found[0])
+
+
+def report_on(
+    connection: Connection,
+    record: RunRecord,
+    status: Status,
+    *,
+    by: str = "task",
+    protocol: Protocol | None = None,
+    accept_missing: bool = False,
+) -> Report:
+    spec = record.spec
+    view = View(record.run, spec, protocol or spec.protocol, by, accept_missing or spec.accept_missing)
+    results = leaderboard(connection, view)
+    # The log may call it complete while a result sits in quarantine here.
+    if status == "complete" and not spec.accept_missing and any(result.missing for result in results):
+        status = "incomplete"
+    return Report(
+        run=record.run,
+        status=status,
+        results=tuple(results),
+        parent=record.parent,
+        protocol=view.protocol,
+        rescored=view.protocol != spec.protocol,
+        accept_missing=view.accept_missing,
+        repeats=spec.repeats,
+        by=by,
+        spend=tuple(spend_of(connection, record.run)),
+        notes=tuple(notes_on(connection, view, results)),
+    )
+
+
+def coverage_of(connection: Connection, record: RunRecord) -> list[Coverage]:
+    spec = record.spec
+
+    def done(table: Table, name: str) -> Counter[str]:
+        query = select(table.c[name], func.count()).where(table.c.run == record.run).group_by(table.c[name])
+        return Counter({row[0]: row[1] for row in connection.execute(query)})
+
+    answered, judged = done(answers, "model"), done(verdicts, "judge")
+    judges = [judge.model.name for judge in spec.judges]
+    return [
+        *(
+            Coverage("answer", m.name, answered[m.name], spec.manifest.size * spec.repeats)
+            for m in spec.models
+        ),
+        *(Coverage("judge", name, judged[name], spec.planned_verdicts // len(judges)) for name in judges),
+    ]
+
+
+def quarantined(connection: Connection) -> list[dict[str, str]]:
+    query = select(*quarantine.c["id", "subject", "reason"]).order_by(quarantine.c.id)
+    return [dict(row) for row in connection.execute(query).mappings()]
+
+
+def _record(row: Any) -> RunRecord:
+    return RunRecord(row.run, row.planned_at, row.parent, RunSpec.model_validate_json(row.spec))

@@ -1,0 +1,161 @@
+"""The read models. All of them can be dropped, and rebuilt from the log.
+
+A change here needs a migration in `migrations/versions`; a test compares the two.
+"""
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+
+metadata = MetaData()
+
+
+def _slot() -> tuple[Column[str], Column[int], Column[str], Column[int]]:
+    return (
+        Column("run", Text, primary_key=True),
+        Column("row", Integer, primary_key=True),
+        Column("model", Text, primary_key=True),
+        Column("repeat", Integer, primary_key=True),
+    )
+
+
+cursors = Table(
+    "cursors",
+    metadata,
+    Column("stream", Text, primary_key=True),
+    Column("log", Text, nullable=False),
+    Column("sequence", BigInteger, nullable=False),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("run", Text, primary_key=True),
+    Column("planned_at", Text, nullable=False),
+    Column("parent", Text),
+    Column("spec", Text, nullable=False),
+)
+
+questions = Table(
+    "questions",
+    metadata,
+    Column("manifest", Text, primary_key=True),
+    Column("row", Integer, primary_key=True),
+    Column("task", Text, nullable=False),
+    Column("cluster", Integer, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("category", Text),
+    Column("image_count", Integer, nullable=False),
+    Column("chance", Double),
+    Column("line", Integer, nullable=False),
+    Column("body", Text, nullable=False),
+)
+
+# One row for each paid call. A result's `key` is its key; a discarded reply's is its event's id.
+calls = Table(
+    "calls",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("run", Text, nullable=False),
+    Column("role", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("served_model", Text),
+    Column("discarded", Text),
+    Column("input_tokens", Integer),
+    Column("output_tokens", Integer),
+    Column("cached_tokens", Integer),
+    Column("seconds", Double),
+    Column("finish", Text, nullable=False),
+    Column("sent", Text, nullable=False),
+    Column("options", Text),
+    Column("prompt", Text, nullable=False),
+    Column("reply", Text, nullable=False),
+    Index("calls_by_run", "run"),
+)
+
+answers = Table(
+    "answers",
+    metadata,
+    *_slot(),
+    Column("key", Text, nullable=False),
+    Column("letters", Text, nullable=False),
+    Column("unusable", Text),
+    Column("answer", Text),
+)
+
+# `judge` is empty for accuracy and exact match. `paper` and `reference` hold each protocol's score.
+scores = Table(
+    "scores",
+    metadata,
+    *_slot(),
+    Column("metric", Text, primary_key=True),
+    Column("judge", Text, primary_key=True),
+    Column("paper", Double, nullable=False),
+    Column("reference", Double, nullable=False),
+    Column("unusable", Boolean, nullable=False),
+    Column("method", Text),
+    Column("distribution", Text),
+    Column("reasoning", Text),
+)
+
+verdicts = Table(
+    "verdicts",
+    metadata,
+    *_slot(),
+    Column("judge", Text, primary_key=True),
+    Column("style", Text, nullable=False),
+    Column("rubric", Text, nullable=False),
+    Column("analysis", Text),
+    Column("review", Text),
+)
+
+judge_replies = Table(
+    "judge_replies",
+    metadata,
+    Column("run", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+)
+
+failures = Table(
+    "failures",
+    metadata,
+    *_slot(),
+    Column("judge", Text, primary_key=True),
+    Column("attempt", Integer, primary_key=True),
+    Column("cause", Text, nullable=False),
+    Column("message", Text, nullable=False),
+)
+
+halts = Table(
+    "halts",
+    metadata,
+    Column("run", Text, primary_key=True),
+    Column("attempt", Integer, primary_key=True),
+    Column("role", Text, primary_key=True),
+    Column("model", Text, primary_key=True),
+    Column("cause", Text, nullable=False),
+    Column("message", Text, nullable=False),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("run", Text, primary_key=True),
+    Column("attempt", Integer, primary_key=True),
+    Column("started_at", Text, nullable=False),
+)
+
+capabilities = Table(
+    "capabilities",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("run", Text, nullable=False),
+    Column("message", Text, nullable=False),
+)
+
+quarantine = Table(
+    "quarantine",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("subject", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("payload", Text, nullable=False),
+)
