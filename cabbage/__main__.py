@@ -1,0 +1,3 @@
+from cabbage.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,88 @@
+"""The Python API."""
+
+import os
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+from cabbage import operations
+from cabbage.settings import environment, load_settings
+from cabbage_contracts.protocols import Protocol
+from cabbage_contracts.questions import QuestionType
+from cabbage_contracts.runs import JudgeStyle
+from cabbage_infra.errors import InputError
+from cabbage_report.results import Report
+
+Location = str | os.PathLike[str]
+Breakdown = Literal["task", "model", "category", "image_count", "type"]
+
+
+def run(
+    sources: Location | Sequence[Location] = (),
+    *,
+    models: str | Sequence[str] = (),
+    judges: str | Sequence[str] = (),
+    repeats: int | None = None,
+    limit: int | None = None,
+    seed: int | None = None,
+    concurrency: int | None = None,
+    protocol: Protocol | None = None,
+    type: QuestionType | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    judge_style: JudgeStyle | None = None,
+    judge_samples: int | None = None,
+    accept_missing: bool | None = None,
+    config: Location | None = None,
+    fresh: bool = False,
+    remote: bool = False,
+    quiet: bool = False,
+    home: Location | None = None,
+) -> Report:
+    """Do what `cabbage run` does. An argument left at None comes from `config`, or else has its default.
+
+    The same call resumes an unfinished run. One that can't finish is returned with the status
+    `incomplete`; bad input raises `InputError` before any paid call.
+    """
+    given = {
+        "sources": _listed(sources),
+        "models": _listed(models),
+        "judges": _listed(judges),
+        "repeats": repeats,
+        "limit": limit,
+        "seed": seed,
+        "concurrency": concurrency,
+        "protocol": protocol,
+        "type": type,
+        "temperature": temperature,
+        "max_tokens": max_tokens,
+        "judge_style": judge_style,
+        "judge_samples": judge_samples,
+        "accept_missing": accept_missing,
+    }
+    return operations.run(load_settings(config, given), _env(home), fresh=fresh, remote=remote, quiet=quiet)
+
+
+def report(
+    run: str = "latest",
+    *,
+    by: Breakdown = "task",
+    protocol: Protocol | None = None,
+    accept_missing: bool = False,
+    home: Location | None = None,
+) -> Report:
+    """Do what `cabbage report` does. It calls no model."""
+    if by not in get_args(Breakdown):
+        raise InputError(f"by must be one of {', '.join(get_args(Breakdown))}.")
+    if protocol not in (None, *get_args(Protocol)):
+        raise InputError(f"protocol must be one of {', '.join(get_args(Protocol))}.")
+    return operations.inspect(
+        _env(home), lambda site: site.report(run, by=by, protocol=protocol, accept_missing=accept_missing)
+    )
+
+
+def _listed(names: Location | Sequence[Location]) -> list[str]:
+    return [os.fspath(names)] if isinstance(names, str | os.PathLike) else [os.fspath(name) for name in names]
+
+
+def _env(home: Location | None) -> dict[str, str]:
+    return environment() | ({"CABBAGE_HOME": os.fspath(home)} if home else {})

@@ -1,0 +1,32 @@
+"""What several commands share."""
+
+import json
+import sys
+from argparse import Namespace
+
+from cabbage.cli.main import INCOMPLETE
+from cabbage.settings import Settings, load_settings
+from cabbage_report.formats import FORMATS
+from cabbage_report.results import Report
+
+
+def settings_from(arguments: Namespace) -> Settings:
+    given = {name: value for name, value in vars(arguments).items() if name in Settings.model_fields}
+    return load_settings(arguments.config, given)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def print_report(report: Report, arguments: Namespace) -> int:
+    if arguments.json:
+        print_json(report.to_dict())
+    else:
+        print(FORMATS[getattr(arguments, "format", "table")](report))
+    return 0 if report.status == "complete" else INCOMPLETE
+
+
+def tell(message: str) -> None:
+    sys.stdout.flush()
+    print(message, file=sys.stderr, flush=True)

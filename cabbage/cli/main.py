@@ -1,0 +1,47 @@
+"""Runs a command, and turns how it ended into an exit status."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from cabbage.cli.parser import build_parser
+from cabbage_infra.errors import CabbageError, InputError
+
+BAD_INPUT, INCOMPLETE, INTERRUPTED, BROKEN_PIPE = 2, 3, 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    arguments, extra = parser.parse_known_args(argv)
+    # argparse takes positionals in one piece, which would refuse `run a --model m b`.
+    if extra and (not hasattr(arguments, "sources") or any(word.startswith("-") for word in extra)):
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    if extra:
+        arguments.sources += extra
+    if not hasattr(arguments, "handler"):
+        parser.print_help(sys.stderr)
+        return BAD_INPUT
+    # A shell starts background jobs with SIGINT ignored, and they must be stoppable too.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    module, name = arguments.handler
+    try:
+        status: int = getattr(import_module(f"cabbage.cli.{module}"), name)(arguments)
+        sys.stdout.flush()
+    except CabbageError as error:
+        print(f"cabbage: {error}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InputError) else INCOMPLETE
+    except KeyboardInterrupt:
+        resumes = " The same command resumes the run." * (module == "evaluating")
+        print(f"Interrupted.{resumes}", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes once more at exit, and would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    return status

@@ -1,0 +1,146 @@
+"""Commands and flags. Scripts rely on these names: add to them, and never rename one."""
+
+from argparse import SUPPRESS, Action, ArgumentParser
+
+_PROTOCOLS = ("paper", "reference")
+_TYPES = ("choice", "short", "long", "procedure")
+
+
+class _ShowVersion(Action):
+    def __call__(self, parser: ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"cabbage {version('cabbage-eval')}")
+        parser.exit()
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="cabbage",
+        description="Find out which multimodal model to trust on agriculture.",
+        epilog="Start with `cabbage demo`, or `cabbage run starter/leaves --model provider/model`.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, default=SUPPRESS, help="print the version")
+    commands = parser.add_subparsers(metavar="COMMAND", title="commands")
+
+    def command(name: str, module: str, summary: str, *, takes_run: bool = False) -> ArgumentParser:
+        added = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        )
+        added.set_defaults(handler=(module, name))
+        if takes_run:
+            added.add_argument("run", metavar="RUN", help="a run's id, the start of it, or `latest`")
+        return added
+
+    demo = command("demo", "evaluating", "run a tiny local model on part of the starter suite, with no key")
+
+    check = command("check", "checking", "say what a source holds and what is wrong with it; calls nothing")
+    check.add_argument("sources", nargs="+", metavar="SOURCE")
+    _type_flag(check)
+
+    run = command("run", "evaluating", "ask models, score their answers and print the leaderboard")
+    _run_flags(run)
+
+    runs = command("runs", "inspecting", "list the runs, newest first")
+    status = command(
+        "status", "inspecting", "show how far a run has come, and why it stopped", takes_run=True
+    )
+    command("cancel", "inspecting", "stop a run, keeping what it has; it can be resumed", takes_run=True)
+
+    report = command("report", "inspecting", "print a run's leaderboard", takes_run=True)
+    report.add_argument(
+        "--by",
+        default="task",
+        choices=("task", "model", "category", "image_count", "type"),
+        help="default: task",
+    )
+    report.add_argument("--protocol", choices=_PROTOCOLS, help="rescore under this protocol, with no call")
+    report.add_argument("--format", default="table", choices=("table", "csv", "md", "latex"))
+    _accept_missing_flag(report)
+
+    export = command("export", "inspecting", "write one row for each planned answer", takes_run=True)
+    export.add_argument(
+        "--format", choices=("jsonl", "csv", "parquet"), help="default: by FILE's ending, or jsonl"
+    )
+    export.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+
+    rejudge = command(
+        "rejudge", "evaluating", "add judges to a run's answers, as a child run", takes_run=True
+    )
+    _judge_flags(rejudge)
+    _accept_missing_flag(rejudge)
+    _remote_flag(rejudge)
+
+    command("up", "operating", "start MinIO and Postgres, and use them for this home from now on")
+    command("down", "operating", "stop them, and go back to a folder and SQLite")
+
+    worker = command("worker", "operating", "serve runs that were submitted with --remote")
+    worker.add_argument(
+        "services",
+        nargs="+",
+        metavar="SERVICE",
+        choices=("ingest", "runner", "judge", "report"),
+        help="%(choices)s",
+    )
+    _names_flag(worker, "model", "a model to serve")
+    _names_flag(worker, "judge", "a judge to serve (default: the models)")
+
+    for calling in (run, rejudge, worker):
+        calling.add_argument(
+            "--concurrency", type=int, metavar="N", help="most calls in flight per model (16)"
+        )
+        calling.add_argument("--max-retries", type=int, metavar="N", help="for each call (6)")
+        calling.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win over it")
+    for printing in (demo, check, run, runs, status, report, rejudge):
+        printing.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def _run_flags(run: ArgumentParser) -> None:
+    run.add_argument("sources", nargs="*", metavar="SOURCE", help="a JSON Lines file, a folder, or `starter`")
+    _names_flag(run, "model", "a model to evaluate, as provider/model; may be repeated")
+    _judge_flags(run)
+    run.add_argument("--repeats", type=int, metavar="N", help="times that each question is asked (1)")
+    run.add_argument("--limit", type=int, metavar="N", help="a seeded sample of N questions from each task")
+    run.add_argument("--seed", type=int, metavar="N", help="for the sample and the order of options (0)")
+    run.add_argument(
+        "--protocol", choices=_PROTOCOLS, help="the paper's text (default), or its authors' code"
+    )
+    run.add_argument("--temperature", type=float, metavar="T", help="for answers (0.2)")
+    run.add_argument("--max-tokens", type=int, metavar="N", help="for answers (4096)")
+    _type_flag(run)
+    run.add_argument("--fresh", action="store_true", help="ask again, though answers are recorded")
+    _accept_missing_flag(run)
+    _remote_flag(run)
+
+
+def _judge_flags(command: ArgumentParser) -> None:
+    _names_flag(command, "judge", "a model that grades long answers; may be repeated")
+    command.add_argument("--judge-style", choices=("full", "simple"), help="simple suits small local judges")
+    command.add_argument(
+        "--judge-samples", type=int, metavar="K", help="sample K verdicts instead of logprobs"
+    )
+
+
+def _names_flag(command: ArgumentParser, role: str, summary: str) -> None:
+    command.add_argument(f"--{role}", dest=f"{role}s", action="append", metavar="P/M", help=summary)
+
+
+def _type_flag(command: ArgumentParser) -> None:
+    command.add_argument("--type", choices=_TYPES, help="read the questions as this type")
+
+
+def _accept_missing_flag(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--accept-missing",
+        action="store_true",
+        default=None,
+        help="rank on the questions that all models have",
+    )
+
+
+def _remote_flag(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--remote", action="store_true", help="submit to `cabbage worker` processes, and watch"
+    )

@@ -1,0 +1,113 @@
+"""The one place that wires services together, for `run` and `worker` alike."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from faststream import FastStream
+
+from cabbage.installation import Installation
+from cabbage.settings import Settings
+from cabbage_contracts import subjects
+from cabbage_infra.blobs import open_blobs
+from cabbage_infra.bus.runs import RunLookup
+from cabbage_infra.bus.topology import ensure_pool
+from cabbage_infra.bus.worker import Lane, LaneWorker
+from cabbage_infra.models.endpoint import Endpoint
+from cabbage_ingest.conductor import ingest_lane
+from cabbage_judge.service import judging_lane, scoring_lane
+from cabbage_report.service import follow
+from cabbage_runner.service import runner_lane
+
+
+@dataclass(frozen=True)
+class Duties:
+    services: Collection[str]
+    models: Collection[str]
+    judges: Collection[str]
+
+
+class Host:
+    """Lanes that pay for calls stop first. The rest go on a little, to account for the last replies."""
+
+    def __init__(
+        self, site: Installation, pool: str, group: asyncio.TaskGroup, stopping: asyncio.Event
+    ) -> None:
+        self.pool = pool
+        self._site = site
+        self._group = group
+        self._stopping = stopping
+        self._closing = asyncio.Event()
+        self._paying: list[asyncio.Task[None]] = []
+        self._accounting: list[asyncio.Task[None]] = []
+        self._endpoints: dict[str, Endpoint] = {}
+
+    async def serve(self, duties: Duties, settings: Settings) -> None:
+        site, bus = self._site, self._site.bus
+        await ensure_pool(bus, self.pool)
+        providers = settings.providers(site.env)
+        for name in {*duties.models, *duties.judges}:
+            self._endpoints[name] = Endpoint(name, providers, settings.concurrency_of(name), self._stopping)
+        paying: list[Lane[Any]] = []
+        if "ingest" in duties.services:
+            paying.append(ingest_lane(bus, self._stopping))
+        if "runner" in duties.services:
+            blobs = open_blobs(site.addresses.blobs_url)
+            paying += [
+                runner_lane(bus, blobs, m, self._endpoints[m], settings.concurrency_of(m))
+                for m in duties.models
+            ]
+        if "judge" in duties.services:
+            runs = RunLookup(bus)
+            paying += [
+                judging_lane(bus, runs, j, self._endpoints[j], settings.concurrency_of(j))
+                for j in duties.judges
+            ]
+            self._accounting.append(self._start(scoring_lane(bus, runs), self._closing))
+        if "report" in duties.services:
+            self._accounting.append(
+                self._group.create_task(follow(bus, site.database, site.log, self._closing))
+            )
+        self._paying += [self._start(lane, self._stopping) for lane in paying]
+
+    async def finish_calls(self) -> None:
+        self._stopping.set()
+        await asyncio.gather(*self._paying)
+
+    async def close(self) -> None:
+        await self.finish_calls()
+        self._closing.set()
+        await asyncio.gather(*self._accounting)
+
+    async def close_endpoints(self) -> None:
+        await asyncio.gather(*(endpoint.aclose() for endpoint in self._endpoints.values()))
+
+    def _start(self, lane: Lane[Any], until: asyncio.Event) -> "asyncio.Task[None]":
+        return self._group.create_task(LaneWorker(self._site.bus, self.pool, lane).serve(until))
+
+
+@asynccontextmanager
+async def hosted(site: Installation, pool: str, stopping: asyncio.Event) -> AsyncIterator[Host]:
+    """A FastStream app that answers for a pool. Stopping it closes the bus, so use the bus inside."""
+
+    @site.broker.subscriber(subjects.ping(pool))
+    async def still_here(_message: object) -> str:
+        return "here"
+
+    app = FastStream(site.broker, logger=None)
+    await app.start()
+    # Others take a pool that doesn't answer for dead, so the server must know of us before we use it.
+    await site.bus.connection.flush()
+    host = None
+    try:
+        async with asyncio.TaskGroup() as group:
+            host = Host(site, pool, group, stopping)
+            yield host
+            await host.close()
+    finally:
+        if host:
+            await host.close_endpoints()
+    if site.bus.connection.is_connected:
+        await app.stop()

@@ -1,0 +1,81 @@
+"""The open bus and database that a command works on."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from faststream.nats import NatsBroker
+from sqlalchemy import Connection
+
+from cabbage_contracts.protocols import Protocol
+from cabbage_infra.bus.client import Bus
+from cabbage_infra.bus.connection import open_broker
+from cabbage_infra.bus.topology import ensure_log
+from cabbage_infra.errors import InputError
+from cabbage_infra.servers.local import Addresses
+from cabbage_ingest.attempts import status_of
+from cabbage_report.database import Database
+from cabbage_report.reports import RunRecord, find_run, report_on
+from cabbage_report.results import Report
+from cabbage_report.service import catch_up
+
+T = TypeVar("T")
+
+
+@dataclass
+class Installation:
+    addresses: Addresses
+    env: Mapping[str, str]
+    broker: NatsBroker
+    bus: Bus
+    log: str
+    _database: Database | None = None
+
+    @property
+    def database(self) -> Database:
+        """Opened on first use, since runners and judges may have no way to reach it."""
+        self._database = self._database or Database(self.addresses.database_url)
+        return self._database
+
+    async def catch_up(self) -> None:
+        await catch_up(self.bus, self.database, self.log)
+
+    async def read(self, query: Callable[[Connection], T]) -> T:
+        def in_snapshot() -> T:
+            with self.database.reading() as connection:
+                return query(connection)
+
+        return await asyncio.to_thread(in_snapshot)
+
+    async def find(self, run: str) -> RunRecord:
+        await self.catch_up()
+        return await self.read(lambda connection: find_run(connection, run))
+
+    async def report(
+        self, run: str, *, by: str = "task", protocol: Protocol | None = None, accept_missing: bool = False
+    ) -> Report:
+        record = await self.find(run)
+        # Catching up after taking the status, so that "complete" never heads figures from before the end.
+        status = await status_of(self.bus, record.run)
+        await self.catch_up()
+        return await self.read(
+            lambda connection: report_on(
+                connection, record, status, by=by, protocol=protocol, accept_missing=accept_missing
+            )
+        )
+
+
+@asynccontextmanager
+async def connect(addresses: Addresses, env: Mapping[str, str]) -> AsyncIterator[Installation]:
+    replicas = env.get("CABBAGE_NATS_REPLICAS") or "1"
+    if replicas not in ("1", "2", "3", "4", "5"):
+        raise InputError("CABBAGE_NATS_REPLICAS must be a number from 1 to 5.")
+    async with open_broker(addresses.nats_url) as (broker, bus):
+        installation = Installation(addresses, env, broker, bus, await ensure_log(bus, int(replicas)))
+        try:
+            yield installation
+        finally:
+            if installation._database:
+                installation._database.close()

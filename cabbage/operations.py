@@ -1,0 +1,118 @@
+"""What the command line and the Python API both do, as blocking calls."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar
+
+from cabbage.event_loop import run_briefly, run_until_done
+from cabbage.hosting import Duties, hosted
+from cabbage.installation import Installation, connect
+from cabbage.planning import check_names, staged
+from cabbage.progress import Display, displaying
+from cabbage.running import see_through, submit, submit_rejudging
+from cabbage.settings import Settings
+from cabbage_contracts.runs import SHARED_POOL, RunSpec
+from cabbage_infra.errors import InputError
+from cabbage_infra.home import Home
+from cabbage_infra.models.providers import check_ready
+from cabbage_infra.servers.local import Addresses, use_servers
+from cabbage_report.results import Report
+
+T = TypeVar("T")
+
+_FINISHING = "Letting the calls in flight finish. Ctrl-C again stops at once."
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, report: Report) -> None:
+        super().__init__(f"Run {report.run} was interrupted; the same call resumes it.")
+        self.report = report
+
+
+def run(
+    settings: Settings,
+    env: Mapping[str, str],
+    *,
+    fresh: bool = False,
+    remote: bool = False,
+    quiet: bool = False,
+) -> Report:
+    if not settings.sources:
+        raise InputError("Name the questions: a file, a folder, or `starter`.")
+    if not settings.models:
+        raise InputError("Name a model with --model provider/model.")
+    with displaying(quiet) as display:
+        check_names(settings, env)
+        home = Home.from_env(env)
+        with (
+            use_servers(home, env, busy=True) as addresses,
+            staged(settings, home, addresses.blobs_url, display) as (spec, staging),
+        ):
+            return _to_report(
+                addresses,
+                env,
+                settings,
+                display,
+                remote,
+                lambda site: submit(site, settings, spec, staging, fresh=fresh, remote=remote),
+            )
+
+
+def rejudge(run: str, settings: Settings, env: Mapping[str, str], *, remote: bool = False) -> Report:
+    if not settings.judges:
+        raise InputError("Name a judge with --judge provider/model.")
+    with displaying() as display:
+        check_names(settings, env)
+        with use_servers(Home.from_env(env), env, busy=True) as addresses:
+            return _to_report(
+                addresses,
+                env,
+                settings,
+                display,
+                remote,
+                lambda site: submit_rejudging(site, settings, run, remote=remote),
+            )
+
+
+def work(duties: Duties, settings: Settings, env: Mapping[str, str], on_ready: Callable[[], None]) -> None:
+    """Serve the shared queues until interrupted."""
+
+    async def serve(stopping: asyncio.Event) -> None:
+        async with connect(addresses, env) as site, hosted(site, SHARED_POOL, stopping) as host:
+            await host.serve(duties, settings)
+            on_ready()
+            await stopping.wait()
+
+    for name in (*duties.models, *duties.judges):
+        check_ready(name, settings.providers(env))
+    with displaying(), use_servers(Home.from_env(env), env, busy=True) as addresses:
+        run_until_done(serve, _FINISHING)
+
+
+def inspect(env: Mapping[str, str], look: Callable[[Installation], Awaitable[T]]) -> T:
+    """Do something with the installation that calls no model."""
+
+    async def connected() -> T:
+        async with connect(addresses, env) as site:
+            return await look(site)
+
+    with displaying(), use_servers(Home.from_env(env), env) as addresses:
+        return run_briefly(connected)
+
+
+def _to_report(
+    addresses: Addresses,
+    env: Mapping[str, str],
+    settings: Settings,
+    display: Display,
+    remote: bool,
+    plan: Callable[[Installation], Awaitable[RunSpec]],
+) -> Report:
+    async def planned_and_run(stopping: asyncio.Event) -> Report:
+        async with connect(addresses, env) as site:
+            return await see_through(site, settings, await plan(site), display, stopping, remote=remote)
+
+    report, interrupted = run_until_done(planned_and_run, "No longer watching." if remote else _FINISHING)
+    if interrupted and report.status != "complete":
+        raise Interrupted(report)
+    return report

@@ -1,0 +1,138 @@
+"""Progress and notices on standard error: redrawn in a terminal, and as occasional lines elsewhere."""
+
+import logging
+import os
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from cabbage_contracts.work import LaneProgress, RunProgress
+from cabbage_report.plain_text import aligned, one_line
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+_LINE_SECONDS = 10
+_RATE_SECONDS = 60
+_BAR_WIDTH = 12
+_log = logging.getLogger("cabbage")
+
+
+class Display(logging.Handler):
+    def __init__(self, quiet: bool) -> None:
+        super().__init__(logging.INFO)
+        self._quiet = quiet
+        self._redraws = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._live: Live | None = None
+        self._lines: list[str] = []
+        self._printed: list[str] = []
+        self._printed_at = time.monotonic()
+        self._history: deque[tuple[float, RunProgress]] = deque()
+        self._noticed: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not self._quiet or record.levelno >= logging.WARNING:
+            print(*map(one_line, self.format(record).splitlines()), sep="\n", file=sys.stderr, flush=True)
+
+    def images(self, done: int, total: int) -> None:
+        self._show([f"Preparing images: {done:,}/{total:,} questions"] if done < total else [])
+
+    def update(self, progress: RunProgress) -> None:
+        for notice in progress.notices:
+            if notice not in self._noticed:
+                self._noticed.add(notice)
+                _log.info("%s", notice)
+        moment = time.monotonic()
+        self._history.append((moment, progress))
+        while moment - self._history[0][0] > _RATE_SECONDS:
+            self._history.popleft()
+        then, earlier = self._history[0]
+        lanes = zip(progress.lanes, earlier.lanes, strict=True)
+        self._show(aligned([describe_lane(lane, before, moment - then) for lane, before in lanes], right={2}))
+
+    def explain_if_idle(self) -> None:
+        if not self._history:
+            _log.info("No ingest worker has taken the run yet. Start one with `cabbage worker ingest`.")
+            return
+        for lane in self._history[-1][1].lanes:
+            if not lane.done and not lane.failed:
+                needs = f"judge --judge {lane.name}" if lane.is_judge else f"runner judge --model {lane.name}"
+                _log.info("Nothing from %s yet. Is `cabbage worker %s` running?", lane.name, needs)
+
+    def finish(self) -> None:
+        if self._live:
+            self._live.stop()
+        elif not self._quiet:
+            self._print_lines()
+
+    def _show(self, lines: list[str]) -> None:
+        self._lines = lines
+        if self._quiet:
+            return
+        if self._redraws:
+            self._redraw()
+        elif time.monotonic() - self._printed_at > _LINE_SECONDS:
+            self._print_lines()
+
+    def _redraw(self) -> None:
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
+        if self._live is None:
+            self._live = Live(console=Console(stderr=True), auto_refresh=False, redirect_stdout=False)
+            self._live.start()
+        self._live.update(Text("\n".join(self._lines)), refresh=True)
+
+    def _print_lines(self) -> None:
+        if self._lines and self._lines != self._printed:
+            print(*self._lines, sep="\n", file=sys.stderr, flush=True)
+        self._printed, self._printed_at = self._lines, time.monotonic()
+
+
+@contextmanager
+def displaying(quiet: bool = False) -> Iterator[Display]:
+    display, level, propagates = Display(quiet), _log.level, _log.propagate
+    _log.addHandler(display)
+    _log.setLevel(logging.INFO)
+    _log.propagate = False
+    try:
+        yield display
+    finally:
+        display.finish()
+        _log.removeHandler(display)
+        _log.setLevel(level)
+        _log.propagate = propagates
+
+
+def describe_lane(lane: LaneProgress, before: LaneProgress, seconds: float) -> list[str]:
+    settled = lane.done + lane.failed
+    rate = (settled - before.done - before.failed) / seconds if seconds else 0
+    left = lane.total - settled
+    filled = _BAR_WIDTH * settled // max(lane.total, 1)
+    facts = [
+        ""
+        if lane.score is None
+        else f"score {lane.score:.2f}"
+        if lane.is_judge
+        else f"{lane.score:.0%} right",
+        "" if rate <= 0 else f"{rate:.1f}/s" if rate >= 1 else f"{rate * 60:.1f}/min",
+        f"{lane.retries:,} retries" if lane.retries else "",
+        f"{lane.failed:,} failed" if lane.failed else "",
+        f"{_duration(left / rate)} left" if left and rate > 0 else "",
+    ]
+    return [
+        f"judge {lane.name}" if lane.is_judge else lane.name,
+        f"[{'#' * filled:-<{_BAR_WIDTH}}]",
+        f"{lane.done:,}/{lane.total:,}",
+        ", ".join(filter(None, facts)),
+    ]
+
+
+def _duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"

@@ -1,0 +1,132 @@
+"""A command's settings: the config file, overridden by flags or arguments."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from dotenv import dotenv_values
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+
+from cabbage_contracts.calls import ModelSpec
+from cabbage_contracts.protocols import RULES, Protocol
+from cabbage_contracts.questions import QuestionType
+from cabbage_contracts.runs import JudgeSpec, JudgeStyle
+from cabbage_infra.errors import InputError, explain
+from cabbage_infra.models.providers import Capabilities, EndpointConfig, ProviderSettings
+
+Count = Annotated[int, Field(ge=1, lt=2**31)]
+Temperature = Annotated[float, Field(ge=0, le=2)]
+Concurrency = Annotated[int, Field(ge=1, le=10_000)]
+Name = Annotated[str, Field(max_length=200)]
+
+_JUDGE_MAX_TOKENS = 2048
+_SAMPLING_TEMPERATURE = 1.0
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class _Parameters(_Table):
+    temperature: Temperature | None = None
+    max_tokens: Count | None = None
+    extra: dict[str, JsonValue] = {}
+
+
+class ModelSettings(_Parameters):
+    concurrency: Concurrency | None = None
+    supports: Capabilities | None = None
+
+
+class JudgeSettings(_Parameters):
+    style: JudgeStyle | None = None
+    samples: Annotated[int, Field(ge=1, le=100)] | None = None
+
+
+class Settings(_Table):
+    sources: tuple[str, ...] = ()
+    models: tuple[Name, ...] = ()
+    judges: tuple[Name, ...] = ()
+    repeats: Annotated[int, Field(ge=1, le=1000)] = 1
+    limit: Count | None = None
+    seed: int = 0
+    concurrency: Concurrency = 16
+    protocol: Protocol = "paper"
+    type: QuestionType | None = None
+    temperature: Temperature = 0.2
+    max_tokens: Count = 4096
+    image_size: Annotated[int, Field(ge=16, le=8192)] = 1024
+    judge_style: JudgeStyle = "full"
+    judge_samples: Annotated[int, Field(ge=1, le=100)] = 1
+    accept_missing: bool = False
+    max_retries: Annotated[int, Field(ge=0, le=100)] = 6
+    timeout: Annotated[float, Field(gt=0)] = 600
+    model: dict[str, ModelSettings] = {}
+    judge: dict[str, JudgeSettings] = {}
+    endpoints: dict[str, EndpointConfig] = {}
+    rubrics: dict[Literal["long", "procedure"], Path] = {}
+
+    def model_spec(self, name: str) -> ModelSpec:
+        own = self.model.get(name, ModelSettings())
+        temperature = self.temperature if own.temperature is None else own.temperature
+        return ModelSpec(
+            name=name, temperature=temperature, max_tokens=own.max_tokens or self.max_tokens, extra=own.extra
+        )
+
+    def judge_spec(self, name: str, protocol: Protocol) -> JudgeSpec:
+        own = self.judge.get(name, JudgeSettings())
+        samples = own.samples or self.judge_samples
+        usual = _SAMPLING_TEMPERATURE if samples > 1 else RULES[protocol].judge_temperature
+        model = ModelSpec(
+            name=name,
+            temperature=usual if own.temperature is None else own.temperature,
+            max_tokens=own.max_tokens or _JUDGE_MAX_TOKENS,
+            extra=own.extra,
+        )
+        return JudgeSpec(model=model, style=own.style or self.judge_style, samples=samples)
+
+    def concurrency_of(self, name: str) -> int:
+        return self.model.get(name, ModelSettings()).concurrency or self.concurrency
+
+    def providers(self, env: Mapping[str, str]) -> ProviderSettings:
+        capabilities = {name: own.supports for name, own in self.model.items() if own.supports}
+        return ProviderSettings(env, self.endpoints, capabilities, self.max_retries, self.timeout)
+
+
+def load_settings(config: str | os.PathLike[str] | None, given: Mapping[str, object]) -> Settings:
+    """`given` wins over the file, except where it is None or empty."""
+    from_file = _read_config(Path(config)) if config else {}
+    try:
+        return Settings.model_validate(
+            from_file | {k: v for k, v in given.items() if v is not None and v != []}
+        )
+    except ValidationError as error:
+        raise InputError(f"Bad setting. {explain(error)}") from None
+
+
+def environment() -> dict[str, str]:
+    """The process's variables, over those in `.env` in the working folder."""
+    try:
+        from_file = dotenv_values(".env", encoding="utf-8-sig") if Path(".env").is_file() else {}
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Can't read .env as UTF-8 text ({type(error).__name__}).") from None
+    return {name: value for name, value in from_file.items() if value is not None} | dict(os.environ)
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    """Paths in a config file are relative to that file."""
+    try:
+        settings = Settings.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"Can't read the config file {path}: {error.strerror}.") from None
+    except ValidationError as error:
+        raise InputError(f"Bad setting in {path}. {explain(error)}") from None
+    except ValueError as error:
+        raise InputError(f"The config file {path} is not TOML: {error}") from None
+    beside = [(source, path.parent / source) for source in settings.sources]
+    return {name: getattr(settings, name) for name in settings.model_fields_set} | {
+        "sources": [str(near) if near.exists() else source for source, near in beside],
+        "rubrics": {kind: path.parent / file for kind, file in settings.rubrics.items()},
+    }
