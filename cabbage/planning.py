@@ -14,7 +14,7 @@ from cabbage_contracts.runs import JudgeSpec, Rubric, RunSpec
 from cabbage_infra.blobs import open_blobs
 from cabbage_infra.errors import InputError
 from cabbage_infra.home import Home
-from cabbage_infra.models.providers import check_name
+from cabbage_infra.models.providers import check_name, is_in_process
 from cabbage_ingest.image_intake import ImageIntake
 from cabbage_ingest.rows import Problem
 from cabbage_ingest.sources import resolve
@@ -69,7 +69,7 @@ def staged(
 def judges_of(settings: Settings, protocol: Protocol) -> tuple[JudgeSpec, ...]:
     judges = tuple(settings.judge_spec(name, protocol) for name in sorted(set(settings.judges)))
     for judge in judges:
-        if judge.style == "full" and judge.model.name.startswith("local/"):
+        if judge.style == "full" and is_in_process(judge.model.name):
             _log.info("A small model gives no signal as a full-style judge. Consider --judge-style simple.")
     return judges
 

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -21,6 +21,22 @@ _BAR_WIDTH = 12
 _log = logging.getLogger("cabbage")
 
 
+class _Pace:
+    """A lane's recent rate, which stops changing once the lane is done."""
+
+    def __init__(self) -> None:
+        self._counts: deque[tuple[float, int]] = deque()
+
+    def rate(self, lane: LaneProgress, moment: float) -> float:
+        settled = lane.done + lane.failed
+        if not self._counts or self._counts[-1][1] < lane.total:
+            self._counts.append((moment, settled))
+            while moment - self._counts[0][0] > _RATE_SECONDS:
+                self._counts.popleft()
+        (start, before), (end, after) = self._counts[0], self._counts[-1]
+        return (after - before) / (end - start) if end > start else 0
+
+
 class Display(logging.Handler):
     def __init__(self, quiet: bool) -> None:
         super().__init__(logging.INFO)
@@ -30,7 +46,8 @@ class Display(logging.Handler):
         self._lines: list[str] = []
         self._printed: list[str] = []
         self._printed_at = time.monotonic()
-        self._history: deque[tuple[float, RunProgress]] = deque()
+        self._lanes: tuple[LaneProgress, ...] = ()
+        self._paces: dict[int, _Pace] = defaultdict(_Pace)
         self._noticed: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -45,19 +62,15 @@ class Display(logging.Handler):
             if notice not in self._noticed:
                 self._noticed.add(notice)
                 _log.info("%s", notice)
-        moment = time.monotonic()
-        self._history.append((moment, progress))
-        while moment - self._history[0][0] > _RATE_SECONDS:
-            self._history.popleft()
-        then, earlier = self._history[0]
-        lanes = zip(progress.lanes, earlier.lanes, strict=True)
-        self._show(aligned([describe_lane(lane, before, moment - then) for lane, before in lanes], right={2}))
+        self._lanes, moment = progress.lanes, time.monotonic()
+        rows = [describe_lane(lane, self._paces[i].rate(lane, moment)) for i, lane in enumerate(self._lanes)]
+        self._show(aligned(rows, right={2}))
 
     def explain_if_idle(self) -> None:
-        if not self._history:
+        if not self._lanes:
             _log.info("No ingest worker has taken the run yet. Start one with `cabbage worker ingest`.")
             return
-        for lane in self._history[-1][1].lanes:
+        for lane in self._lanes:
             if not lane.done and not lane.failed:
                 needs = f"judge --judge {lane.name}" if lane.is_judge else f"runner judge --model {lane.name}"
                 _log.info("Nothing from %s yet. Is `cabbage worker %s` running?", lane.name, needs)
@@ -108,9 +121,8 @@ def displaying(quiet: bool = False) -> Iterator[Display]:
         _log.propagate = propagates
 
 
-def describe_lane(lane: LaneProgress, before: LaneProgress, seconds: float) -> list[str]:
+def describe_lane(lane: LaneProgress, rate: float) -> list[str]:
     settled = lane.done + lane.failed
-    rate = (settled - before.done - before.failed) / seconds if seconds else 0
     left = lane.total - settled
     filled = _BAR_WIDTH * settled // max(lane.total, 1)
     facts = [

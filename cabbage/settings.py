@@ -14,7 +14,7 @@ from cabbage_contracts.protocols import RULES, Protocol
 from cabbage_contracts.questions import QuestionType
 from cabbage_contracts.runs import JudgeSpec, JudgeStyle
 from cabbage_infra.errors import InputError, explain
-from cabbage_infra.models.providers import Capabilities, EndpointConfig, ProviderSettings
+from cabbage_infra.models.providers import Capabilities, EndpointConfig, ProviderSettings, is_in_process
 
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
@@ -88,6 +88,9 @@ class Settings(_Table):
         return JudgeSpec(model=model, style=own.style or self.judge_style, samples=samples)
 
     def concurrency_of(self, name: str) -> int:
+        # An in-process model makes one call at a time, so more slots would only keep work from other workers.
+        if is_in_process(name):
+            return 1
         return self.model.get(name, ModelSettings()).concurrency or self.concurrency
 
     def providers(self, env: Mapping[str, str]) -> ProviderSettings:

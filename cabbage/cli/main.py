@@ -1,5 +1,6 @@
 """Runs a command, and turns how it ended into an exit status."""
 
+import gc
 import io
 import os
 import signal
@@ -29,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(stop, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # At the default threshold, the collector keeps walking the hundreds of calls that are in flight.
+    gc.set_threshold(50_000)
     module, name = arguments.handler
     try:
         status: int = getattr(import_module(f"cabbage.cli.{module}"), name)(arguments)

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
 
 from cabbage_contracts import subjects
 from cabbage_contracts.codec import decode
@@ -9,6 +11,8 @@ from cabbage_contracts.events import LifeEvent, QuestionsIngested, RunPlanned
 from cabbage_contracts.runs import Manifest, PlannedQuestion, RunSpec
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.errors import InputError, ServiceError
+
+T = TypeVar("T")
 
 _CACHED_PAGES = 48
 _CACHED_RUNS = 64
@@ -42,25 +46,35 @@ class RunLookup:
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._specs: OrderedDict[str, RunSpec] = OrderedDict()
-        self._pages: OrderedDict[tuple[str, int], QuestionsIngested] = OrderedDict()
-        self._loading = asyncio.Lock()
+        self._runs = _Recent[RunPlanned](_CACHED_RUNS)
+        self._pages = _Recent[QuestionsIngested](_CACHED_PAGES)
 
     async def spec(self, run: str) -> RunSpec:
-        async with self._loading:
-            if run not in self._specs:
-                self._specs[run] = (await planned_run(self._bus, run)).spec
-                if len(self._specs) > _CACHED_RUNS:
-                    self._specs.popitem(last=False)
-            return self._specs[run]
+        return (await self._runs.get(run, lambda: planned_run(self._bus, run))).spec
 
     async def question(self, manifest: Manifest, row: int) -> PlannedQuestion:
-        page = manifest.page_of(row)
-        key = (manifest.digest, page)
-        async with self._loading:
-            if key not in self._pages:
-                self._pages[key] = await question_page(self._bus, manifest, page)
-                if len(self._pages) > _CACHED_PAGES:
-                    self._pages.popitem(last=False)
-            self._pages.move_to_end(key)
-            return self._pages[key].questions[row - manifest.page_starts[page]]
+        number = manifest.page_of(row)
+        page = await self._pages.get(
+            (manifest.digest, number), lambda: question_page(self._bus, manifest, number)
+        )
+        return page.questions[row - manifest.page_starts[number]]
+
+
+class _Recent(Generic[T]):
+    """Callers share one load and wake together; behind a lock they would wake one to a turn of the loop."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._loads: OrderedDict[Hashable, asyncio.Future[T]] = OrderedDict()
+
+    async def get(self, key: Hashable, load: Callable[[], Awaitable[T]]) -> T:
+        if key not in self._loads:
+            self._loads[key] = asyncio.ensure_future(load())
+            if len(self._loads) > self._size:
+                self._loads.popitem(last=False)
+        self._loads.move_to_end(key)
+        try:
+            return await asyncio.shield(self._loads[key])
+        except Exception:
+            self._loads.pop(key, None)
+            raise

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -87,7 +88,7 @@ class LaneWorker(Generic[W]):
                 await message.in_progress()
 
     def _begin(self, message: Msg) -> None:
-        task = asyncio.create_task(self._work(message) if self._taking else message.nak())
+        task = asyncio.create_task(self._work(message))
         self._held[task] = message
         task.add_done_callback(self._release)
 
@@ -99,10 +100,7 @@ class LaneWorker(Generic[W]):
 
     async def _work(self, message: Msg) -> None:
         try:
-            await self._lane.handle(decode(message.subject, message.data, self._lane.takes))
-        except StoppingError:
-            await message.nak()
-            return
+            await self._handle_or_hand_back(decode(message.subject, message.data, self._lane.takes))
         except UnreadableError as error:
             await self._quarantine(message, str(error))
         except Exception as error:
@@ -114,6 +112,14 @@ class LaneWorker(Generic[W]):
             )
             await self._quarantine(message, repr(error))
         await message.ack()
+
+    async def _handle_or_hand_back(self, work: W) -> None:
+        with suppress(StoppingError):
+            if self._taking:
+                await self._lane.handle(work)
+                return
+        # Queued anew, since nats-server 2.9 forgets a nak when it restarts or has nobody to redeliver to.
+        await self._bus.publish(work)
 
     async def _quarantine(self, message: Msg, reason: str) -> None:
         payload = message.data[:_QUARANTINED_BYTES].decode(errors="backslashreplace")

@@ -97,7 +97,7 @@ class _Line:
         self._support = self._target.support
         self._learning = asyncio.Lock()
         self._probes_left = PROBES
-        self._reached = False
+        self._reached = self._has_replied = False
         self._failures_in_a_row = 0
 
     async def aclose(self) -> None:
@@ -190,7 +190,8 @@ class _Line:
         return support.parameters(call.request) == self._support.parameters(call.request)
 
     def _trials(self, call: _Call) -> Trials:
-        may_probe = call.request.want_logprobs and self._probes_left > 0
+        unproven = call.request.want_logprobs or (call.request.may_probe and not self._has_replied)
+        may_probe = unproven and self._probes_left > 0
         return Trials(self._support, call.request, self._target.configured, may_probe=may_probe)
 
     async def _learn(self, call: _Call, rejection: AttemptError) -> Completion:
@@ -224,7 +225,7 @@ class _Line:
         except AttemptError as error:
             self._reached |= error.status is not None
             raise
-        self._reached, self._failures_in_a_row = True, 0
+        self._reached, self._has_replied, self._failures_in_a_row = True, True, 0
         if call.request.want_logprobs:
             # These parameters work, so a later 400 is about its own request.
             self._probes_left = 0

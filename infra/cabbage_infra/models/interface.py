@@ -13,6 +13,8 @@ class ModelRequest:
     prompt: Prompt
     images: Mapping[str, bytes] = field(default_factory=dict)
     want_logprobs: bool = False
+    # Whether a 400 that names no parameter may be met by trying fewer. Asking for logprobs implies it.
+    may_probe: bool = False
     # Makes in-process sampling repeatable. It is not sent to servers.
     seed: int = 0
 

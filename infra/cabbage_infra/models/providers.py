@@ -99,6 +99,11 @@ class Target:
     secrets: tuple[str, ...] = field(default=(), repr=False)
 
 
+def is_in_process(name: str) -> bool:
+    provider = PROVIDERS.get(name.partition("/")[0])
+    return provider is not None and provider.api == "local"
+
+
 def check_name(name: str, settings: ProviderSettings) -> None:
     provider, _, model = name.partition("/")
     if not (provider and model and name.isprintable() and model == model.strip()):

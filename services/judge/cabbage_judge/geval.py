@@ -124,7 +124,9 @@ class Judging:
     async def _pay(self, key: str, prompt: Prompt, read: ReadScores, want_logprobs: bool) -> JudgeReplied:
         model, tries = self._judge.model, 0
         while True:
-            request = ModelRequest(model, prompt, want_logprobs=want_logprobs, seed=int(key[:8], 16) + tries)
+            request = ModelRequest(
+                model, prompt, want_logprobs=want_logprobs, may_probe=True, seed=int(key[:8], 16) + tries
+            )
             completion = await self.calls.complete(self.work.attempt, request)
             reply, logprobs, tries = completion.reply, completion.logprobs, tries + 1
             scores = read(reply.text) if reply.finish == "stop" else None
