@@ -16,7 +16,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 schemas: .venv/installed
-	$(BIN)/python -m tests.support.published_schemas
+	$(BIN)/python contracts/write_schemas.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

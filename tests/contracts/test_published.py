@@ -1,0 +1,83 @@
+"""What is published matches the code, and what a release stored still opens."""
+
+import json
+
+import jsonschema
+import pytest
+
+import cabbage
+from cabbage_contracts import codec
+from cabbage_contracts.base import WireMessage
+from cabbage_contracts.codec import MESSAGES, decode, encode
+from cabbage_contracts.specs import CHANNELS, published_files
+from tests.support.lab import REPOSITORY
+from tests.support.log import write_log
+
+SCHEMAS = REPOSITORY / "contracts/schemas"
+# Frozen: add a folder for a new version, and never edit one. Their figures come from test doubles.
+RELEASES = sorted((REPOSITORY / "tests/data/released").iterdir())
+
+
+def stored(release, name):
+    lines = map(json.loads, (release / name).read_text().splitlines())
+    return [(line["subject"], json.dumps(line["message"]).encode()) for line in lines]
+
+
+SAMPLES = [
+    sample for release in RELEASES for name in ("log.jsonl", "work.jsonl") for sample in stored(release, name)
+]
+
+
+def test_the_published_schemas_are_up_to_date():
+    for name, text in published_files().items():
+        assert (SCHEMAS / name).read_text() == text, "run `make schemas`"
+
+
+def test_every_message_has_a_channel_and_a_frozen_sample():
+    assert {kind for _, _, kinds in CHANNELS.values() for kind in kinds} == set(MESSAGES.values())
+    assert {json.loads(payload)["type"] for _, payload in SAMPLES} >= set(MESSAGES)
+
+
+def test_every_frozen_sample_is_read_whole_and_fits_its_schema():
+    for subject, payload in SAMPLES:
+        fields, message = json.loads(payload), decode(subject, payload, WireMessage)
+
+        jsonschema.Draft202012Validator(
+            json.loads((SCHEMAS / f"{fields['type']}.json").read_text())
+        ).validate(fields)
+        assert decode(subject, encode(message), WireMessage) == message
+        if message.type == fields["type"]:
+            assert message.model_dump(mode="json", exclude_unset=True) == fields
+
+
+def test_a_retired_version_is_upcast_on_read(monkeypatch):
+    def to_v1(old):
+        return {"type": "call.retrying.v1", "run": old["run"], "model": old["name"], "failure": "outage"}
+
+    monkeypatch.setitem(codec.UPCASTERS, "call.retrying.v0", to_v1)
+
+    read = decode(
+        "cabbage.answers.retrying.r-1", b'{"type":"call.retrying.v0","run":"r-1","name":"a/b"}', WireMessage
+    )
+
+    assert (read.type, read.model) == ("call.retrying.v1", "a/b")
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+def test_a_released_log_gives_its_figures_and_its_replies_are_not_paid_for_again(lab, release):
+    write_log(lab, stored(release, "log.jsonl"))
+    frozen = json.loads((release / "report.json").read_text())
+
+    reported = cabbage.report(frozen["run"]).to_dict()
+    # Under another task's name it is a new run, which must arrive at the same keys.
+    renamed = lab.folder / "renamed.jsonl"
+    renamed.write_text((release / "quiz.jsonl").read_text().replace("leaf.jpg", str(release / "leaf.jpg")))
+    again = lab.run(renamed, judges="openai/j", repeats=2)
+
+    assert reported["status"] == frozen["status"]
+    assert all(
+        now.items() >= then.items() for now, then in zip(reported["results"], frozen["results"], strict=True)
+    )
+    assert [result.mean for result in again.results] == [result["mean"] for result in frozen["results"]]
+    assert lab.run(release / "quiz.jsonl", judges="openai/j", repeats=2).run == frozen["run"]
+    assert lab.server.calls == []
