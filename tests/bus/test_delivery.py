@@ -1,0 +1,180 @@
+"""Work that arrives twice, late or broken, on a real server."""
+
+import asyncio
+import json
+import os
+import random
+from contextlib import asynccontextmanager
+
+import pytest
+
+import cabbage
+from cabbage.installation import connect
+from cabbage_contracts import subjects
+from cabbage_contracts.runs import Attempt
+from cabbage_contracts.work import ConductRun
+from cabbage_infra.bus import topology, worker
+from cabbage_infra.bus.reader import LogReader
+from cabbage_infra.bus.runs import planned_run, question_page
+from cabbage_infra.bus.worker import Lane, LaneWorker
+from cabbage_infra.servers.local import use_servers
+from cabbage_ingest.prompts import ask
+from tests.support.lab import eventually, figures
+from tests.support.log import read_log, write_log
+from tests.support.model_server import Fails, Says
+from tests.support.planted import choice_rows, choose, long_rows, with_judge
+
+ATTEMPT = Attempt(run="r-1", number=1, pool="shared")
+
+
+@pytest.fixture
+async def site(lab):
+    with use_servers(lab.home, os.environ) as addresses:
+        async with connect(addresses, os.environ) as site:
+            await topology.ensure_pool(site.bus, "shared")
+            yield site
+
+
+@asynccontextmanager
+async def serving(site, handle, slots):
+    stopping = asyncio.Event()
+    lane = Lane(subjects.PLANNING, subjects.ONLY_LANE, ConductRun, handle, slots)
+    serve = asyncio.create_task(LaneWorker(site.bus, "shared", lane).serve(stopping))
+    yield
+    async with asyncio.timeout(60):
+        while await topology.queued(site.bus, subjects.PLANNING, ATTEMPT):
+            await asyncio.sleep(0.02)
+    stopping.set()
+    await serve
+
+
+async def test_slow_work_is_neither_hoarded_nor_delivered_again(site, monkeypatch):
+    for module in (topology, worker):
+        monkeypatch.setattr(module, "ACK_WAIT_SECONDS", 2)
+    await site.bus.publish_all(ConductRun(attempt=ATTEMPT, cause=str(n)) for n in range(4))
+    handled = []
+
+    async def slowly(work):
+        handled.append(work.cause)
+        await asyncio.sleep(3)
+
+    async with serving(site, slowly, slots=2), serving(site, slowly, slots=1):
+        pass
+
+    assert sorted(handled) == ["0", "1", "2", "3"]
+
+
+async def test_work_that_cannot_be_read_or_handled_is_quarantined_and_blocks_nothing(site):
+    subject = ConductRun(attempt=ATTEMPT, cause="").subject()
+    for payload in (b"\xff not JSON", b'{"type":"run.conduct.v9"}', b'{"type":"run.conduct.v1"}'):
+        await site.bus.connection.jetstream().publish(subject, payload)
+    await site.bus.publish_all(ConductRun(attempt=ATTEMPT, cause=cause) for cause in ("poison", "fine"))
+    handled = []
+
+    async def handle(work):
+        if work.cause == "poison":
+            raise RuntimeError("a bug")
+        handled.append(work.cause)
+
+    async with serving(site, handle, slots=1):
+        pass
+
+    held = [json.loads(payload) for _, payload in await read_log(site)]
+    assert handled == ["fine"]
+    assert [message["payload"] for message in held[:2]] == ["\\xff not JSON", '{"type":"run.conduct.v9"}']
+    assert [message["reason"] for message in held[2:]] == ["attempt: Field required", "RuntimeError('a bug')"]
+
+
+async def test_a_reader_goes_on_where_it_was_when_its_consumer_is_lost(site):
+    jetstream, seen = site.bus.connection.jetstream(), []
+    for number in range(30):
+        await jetstream.publish("cabbage.quarantine", b"%d" % number + b" " * 500_000)
+
+    async with LogReader(site.bus, subjects.QUARANTINE) as reader:
+        async for batch in reader.batches():
+            seen += [int(stored.data) for stored in batch]
+            for consumer in await jetstream.consumers_info(subjects.QUARANTINE.name):
+                await jetstream.delete_consumer(subjects.QUARANTINE.name, consumer.name)
+
+    assert seen == list(range(30))
+
+
+def test_work_delivered_twice_gives_one_result_and_both_calls_are_in_the_spend(lab):
+    lab.write(choice_rows(1))
+    lab.server.respond = lambda _call: Fails(400, "Not yet.")
+    run = lab.run().run
+    lab.take_calls()
+    words = iter(["right", "wrong"])
+
+    async def once_both_are_in_flight(call):
+        word = next(words)
+        while len(lab.server.calls) < 2:
+            await asyncio.sleep(0.01)
+        return Says(choose(call, word), delay=0 if word == "right" else 1)
+
+    async def deliver_twice(site):
+        spec = (await planned_run(site.bus, run)).spec
+        page = await question_page(site.bus, spec.manifest, 0)
+        work = ask(
+            spec, Attempt(run=run, number=1, pool="shared"), page.id, page.questions[0], spec.models[0], 1
+        )
+        await site.bus.publish_all([work, work])
+
+    lab.server.respond = once_both_are_in_flight
+    for _ in range(2):
+        lab.start_worker("runner judge --model openai/m --concurrency 1")
+    lab.inspect(deliver_twice)
+    eventually(lambda: [spend.paid.calls for spend in cabbage.report(run).spend] == [2])
+
+    report = lab.run()
+
+    assert figures(report, "mean", "planned", "scored") == [(1, 1, 1)]
+    assert (report.spend[0].paid.calls, report.spend[0].paid.input_tokens, len(lab.server.calls)) == (
+        2,
+        20,
+        2,
+    )
+
+
+def test_events_twice_and_in_any_order_give_the_same_report(lab, monkeypatch):
+    lab.write([*choice_rows(10), *long_rows(4)])
+    lab.server.respond = with_judge({4: 0.7, 2: 0.3})
+    report = lab.run(judges="openai/j", repeats=2)
+    log = lab.inspect(read_log)
+    life = [message for message in log if ".life." in message[0]]
+    jumbled = [message for message in log if message not in life] * 2
+    random.Random(0).shuffle(jumbled)
+    monkeypatch.setenv("CABBAGE_HOME", str(lab.folder / "other"))
+
+    write_log(lab, life + jumbled)
+
+    assert cabbage.report() == report
+
+
+def test_unreadable_and_misplaced_events_are_shown_and_change_no_score(lab):
+    lab.write(choice_rows(2))
+    lab.server.respond = lambda call: Fails(400, "No.") if "number 1?" in call.text else choose(call, "right")
+    report = lab.run()
+    scored = next(payload for _, payload in lab.inspect(read_log) if b"answer.scored" in payload)
+    from_a_runner = (subjects.run_log("answer", report.run), scored.replace(b'"row":0', b'"row":1'))
+    from_the_future = (subjects.run_log("judge", report.run), scored.replace(b"scored.v1", b"scored.v2"))
+
+    write_log(lab, [from_a_runner, from_the_future, (subjects.run_spec("r-broken"), b"{")])
+
+    assert lab.run().results == report.results
+    reasons = " ".join(message["reason"] for message in lab.json("status latest")["quarantined"])
+    assert all(words in reasons for words in ("does not belong", "a newer cabbage", "not a JSON object"))
+    assert "in quarantine: 2" in str(cabbage.report())
+
+
+def test_nothing_that_a_runner_can_read_holds_a_reference(lab):
+    lab.write(long_rows(2))
+    lab.server.respond = with_judge({4: 1})
+    lab.run(judges="openai/j")
+
+    with_reference = {
+        subject.split(".")[1] for subject, data in lab.inspect(read_log) if b"expert's words" in data
+    }
+
+    assert with_reference == {"questions", "verdicts"}
+    assert not any("expert's words" in call.text for call in lab.server.calls if call.model == "m")

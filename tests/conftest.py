@@ -1,0 +1,32 @@
+import os
+
+import pytest
+
+from cabbage_infra.home import Home
+from cabbage_infra.servers.local import down
+from tests.servers.support import mentioning
+from tests.support.lab import Lab, eventually
+from tests.support.model_server import ModelServer
+from tests.support.planted import always_right
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    # A developer's own keys and servers must never be reached from a test.
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_BASE_URL")) or (
+            name.startswith("CABBAGE_") and name.endswith("_URL")
+        ):
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CABBAGE_HOME", str(tmp_path / "home 100%20?"))
+    with ModelServer(always_right) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        lab = Lab(tmp_path, Home.from_env(os.environ), server)
+        yield lab
+        for process in lab.started:
+            with process:
+                process.kill()
+    down(lab.home, os.environ)
+    eventually(lambda: not mentioning(lab.home))
