@@ -69,21 +69,19 @@ def verdict_prompt(
 def simple_prompt(rubric: Rubric, criterion: Criterion, question: Question, candidate: str) -> Prompt:
     """One criterion, worked examples and a bare digit: tiny models have no signal in the full style."""
 
-    def case(posed: str, expert: str, answer: str) -> Message:
+    def case(posed: str, expert: str, answer: str) -> str:
         # As one quoted line, an answer can't start a case or a score of its own.
-        quoted = json.dumps(_defused(answer), ensure_ascii=False)
-        text = (
-            f"{posed}\nExpert answer: {expert}\nCandidate answer: {quoted}\n"
-            f"{criterion.description} Reply with one digit, from 1 ({_clause(criterion.levels[0])}) "
-            f"to 5 ({_clause(criterion.levels[4])})."
-        )
-        return Message(role="user", text=text)
+        quoted = json.dumps(" ".join(_defused(answer).split()), ensure_ascii=False)
+        return f"{posed}\nExpert answer: {' '.join(expert.split())}\nCandidate answer: {quoted}\nScore:"
 
-    messages = []
+    turns = []
     for example in rubric.examples:
-        messages.append(case(f"Question: {example.question}", example.expert, example.candidate))
-        messages.append(Message(role="assistant", text=str(example.scores[criterion.name])))
-    messages.append(case(question.posed, "\n".join(question.answers), candidate))
+        turns.append(case(f"Question: {example.question}", example.expert, example.candidate))
+        turns.append(str(example.scores[criterion.name]))
+    turns.append(case(question.posed, question.answers[0], candidate))
+    scale = f"Give one digit, from 1 ({criterion.levels[0]}) to 5 ({criterion.levels[4]})"
+    turns[0] = f"{criterion.description} {scale}\n\n{turns[0]}"
+    messages = (Message(role="assistant" if n % 2 else "user", text=text) for n, text in enumerate(turns))
     return Prompt(messages=tuple(messages), reply_schema=_SCORE)
 
 
@@ -114,10 +112,6 @@ def _shared_steps(rubric: Rubric) -> dict[str, str]:
 def _scale(criterion: Criterion) -> str:
     levels = "\n".join(f"{score}: {level}" for score, level in enumerate(criterion.levels, 1))
     return f"Criterion {criterion.name}. {criterion.description}\n{levels}"
-
-
-def _clause(sentence: str) -> str:
-    return sentence[:1].lower() + sentence[1:].rstrip(".")
 
 
 def _reply_format(steps: Mapping[str, str]) -> str:

@@ -1,0 +1,50 @@
+"""How often a small local judge ranks a question's own reference above another question's.
+
+Usage: python benchmarks/simple_judge.py [local/MODEL]
+"""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from cabbage_contracts.calls import ModelSpec
+from cabbage_contracts.protocols import expected_score
+from cabbage_contracts.questions import JUDGED_TYPES, Question
+from cabbage_contracts.runs import Rubric
+from cabbage_infra.models.endpoint import Endpoint
+from cabbage_infra.models.interface import CallWatcher, ModelRequest
+from cabbage_infra.models.providers import ProviderSettings
+from cabbage_ingest.rows import Row
+from cabbage_ingest.sources import read, resolve
+from cabbage_judge.distributions import from_logprobs
+from cabbage_judge.prompts import simple_prompt
+from cabbage_judge.rubrics import BUILT_IN, load_rubric
+
+# The prompt's form was chosen on the first six questions of each task.
+HELD_OUT = slice(6, None)
+
+
+async def main(name: str) -> None:
+    endpoint = Endpoint(name, ProviderSettings({}), 1, asyncio.Event())
+    model = ModelSpec(name=name, temperature=0, max_tokens=8)
+
+    async def score(rubric: Rubric, question: Question, candidate: str) -> float:
+        prompt = simple_prompt(rubric, rubric.criteria[0], question, candidate)
+        completion = await endpoint.complete(ModelRequest(model, prompt, want_logprobs=True), CallWatcher())
+        return expected_score(from_logprobs(completion.logprobs.candidates(0)), "paper")
+
+    for kind in JUDGED_TYPES:
+        (task,) = resolve([f"starter/{kind}"], Path())
+        questions = [row.question for row in read(task) if isinstance(row, Row)][HELD_OUT]
+        rubric = load_rubric(BUILT_IN[kind])
+        gaps = [
+            await score(rubric, asked, asked.answers[0]) - await score(rubric, asked, other.answers[0])
+            for asked, other in zip(questions, questions[9:] + questions[:9], strict=True)
+        ]
+        right, mean = sum(gap > 0 for gap in gaps), sum(gaps) / len(gaps)
+        print(f"{rubric.criteria[0].name}: {right} of {len(gaps)} pairs, by {mean:.2f} points on average")
+    await endpoint.aclose()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1] if len(sys.argv) > 1 else "local/HuggingFaceTB/SmolVLM-500M-Instruct"))
