@@ -52,6 +52,10 @@ def test_an_option_about_all_the_others_stays_last(last):
         (*CROPS, "Both (a) and (c)"),
         (*CROPS, "a, b and c"),
         (*CROPS, "Only B"),
+        (*CROPS, "Both a and b are true"),
+        (*CROPS, "a) and b)"),
+        (*CROPS, "1 and 2"),
+        (*CROPS, "Both of the first two"),
         (*CROPS, "Options 1 and 3"),
         (*CROPS, "The two above"),
         (*CROPS, "A和B"),
@@ -63,7 +67,16 @@ def test_options_that_point_at_places_keep_the_stored_order(options):
 
 
 @pytest.mark.parametrize(
-    "option", ["Vitamin A", "A fungus and a virus", "Above 30 °C", "All leaves", "N and K"]
+    "option",
+    [
+        "Vitamin A",
+        "A fungus and a virus",
+        "Above 30 °C",
+        "All leaves",
+        "N and K",
+        "Only a fungus",
+        "2 and 3 weeks",
+    ],
 )
 def test_ordinary_options_move(option):
     assert len({shown_options(question(*CROPS, option), 0, repeat)[-1] for repeat in range(1, 5)}) == 4

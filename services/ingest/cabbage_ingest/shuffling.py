@@ -14,15 +14,16 @@ _COVERS_THE_OTHERS = re.compile(
     r"|以上|上述",
     re.IGNORECASE,
 )
-_LABEL = r"(?<![A-Za-z0-9])\(?(?:[A-J]|(?<=\()[a-j](?=\)))\)?(?![A-Za-z0-9])"
-_JOINED = r"\s*(?:,|&|\+|/|、|和|与|(?i:,?\s*(?:and|or|nor|but not|e|y)))\s*"
+_LABEL = r"(?<![A-Za-z0-9'])\(?[a-j]\)?(?![A-Za-z0-9'])"
+_JOINED = r"\s*(?:[,&+/、和与]|,?\s*\b(?:and|or|nor|but not|e|y)\b)\s*"
+# A false match costs only the shuffle, while a miss would change what the key means.
 _NAMES_A_POSITION = re.compile(
     rf"{_LABEL}{_JOINED}{_LABEL}"
-    rf"|(?i:\b(?:options?|answers?|choices?|same as|only|except))\s+{_LABEL}"
-    r"|(?i:^\W*(?:both\s+)?[a-j](?:\s*(?:,|&|and|or)\s*[a-j])+\W*$)"
-    r"|(?i:\b(?:options?|answers?|choices?)\s+\d)"
-    r"|(?i:^\W*both\s+\(?\d\)?\s+and\s+\(?\d\W*$)"
-    r"|(?i:\b(?:of the|the two|listed) below\b|\bthe (?:\w+ )?above\W*$)(?<!of the above)(?<!of the above\.)"
+    rf"|\b(?:options?|answers?|choices?|same as|only|except)\s+(?:(?!a [a-z]{{2}}){_LABEL}|\(?\d\)?\W*$)"
+    rf"|^\W*(?:(?:both|only|options?|answers?|choices?)\s+)?\(?\d\)?(?:{_JOINED}\(?\d\)?)+\W*(?:$|only|are)"
+    r"|\b(?:first|last|other) (?:two|three)\W*(?:$|options|answers|choices|are)"
+    r"|\b(?:of the|the two|listed) below\b|\bthe \w+ above\W*$",
+    re.IGNORECASE,
 )
 
 
