@@ -20,6 +20,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("cabbage-eval")
         if name not in _HOMES:
             raise AttributeError(f"module 'cabbage' has no attribute {name!r}")
         return getattr(import_module(_HOMES[name]), name)

@@ -63,7 +63,7 @@ def run(
 
 
 def report(
-    run: str = "latest",
+    run: str | Report = "latest",
     *,
     by: Breakdown = "task",
     protocol: Protocol | None = None,
@@ -75,13 +75,19 @@ def report(
         raise InputError(f"by must be one of {', '.join(get_args(Breakdown))}.")
     if protocol not in (None, *get_args(Protocol)):
         raise InputError(f"protocol must be one of {', '.join(get_args(Protocol))}.")
+    name = run.run if isinstance(run, Report) else str(run)
     return operations.inspect(
-        _env(home), lambda site: site.report(run, by=by, protocol=protocol, accept_missing=accept_missing)
+        _env(home), lambda site: site.report(name, by=by, protocol=protocol, accept_missing=accept_missing)
     )
 
 
 def _listed(names: Location | Sequence[Location]) -> list[str]:
-    return [os.fspath(names)] if isinstance(names, str | os.PathLike) else [os.fspath(name) for name in names]
+    try:
+        return [os.fspath(name) for name in ([names] if isinstance(names, str | os.PathLike) else names)]
+    except TypeError:
+        raise InputError(
+            "Sources, models and judges are names or paths. Write questions to a file first."
+        ) from None
 
 
 def _env(home: Location | None) -> dict[str, str]:

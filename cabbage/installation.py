@@ -2,18 +2,20 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
 from faststream.nats import NatsBroker
 from sqlalchemy import Connection
 
+from cabbage_contracts.base import digest
 from cabbage_contracts.protocols import Protocol
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.connection import open_broker
 from cabbage_infra.bus.topology import ensure_log
 from cabbage_infra.errors import InputError
+from cabbage_infra.home import Home
 from cabbage_infra.servers.local import Addresses
 from cabbage_ingest.attempts import status_of
 from cabbage_report.database import Database
@@ -36,8 +38,21 @@ class Installation:
     @property
     def database(self) -> Database:
         """Opened on first use, since runners and judges may have no way to reach it."""
-        self._database = self._database or Database(self.addresses.database_url)
+        if self._database is None:
+            url = self.addresses.database_url
+            # One home may be used with several NATS servers, and a database serves one log.
+            if url == self.home.sqlite_url and self.env.get("CABBAGE_NATS_URL"):
+                url = f"{url.removesuffix('.sqlite')}-{digest(self.log)[:8]}.sqlite"
+            self._database = Database(url)
         return self._database
+
+    @property
+    def home(self) -> Home:
+        return Home.from_env(self.env)
+
+    def note_latest(self, run: str) -> None:
+        """The log can't tell: a command on a complete run adds nothing to it."""
+        self.home.latest_run.write_text(run)
 
     async def catch_up(self) -> None:
         await catch_up(self.bus, self.database, self.log)
@@ -51,6 +66,10 @@ class Installation:
 
     async def find(self, run: str) -> RunRecord:
         await self.catch_up()
+        if run == "latest":
+            with suppress(OSError, InputError):
+                noted = self.home.latest_run.read_text()
+                return await self.read(lambda connection: find_run(connection, noted))
         return await self.read(lambda connection: find_run(connection, run))
 
     async def report(

@@ -9,8 +9,9 @@ from cabbage.hosting import Duties, hosted
 from cabbage.installation import Installation, connect
 from cabbage.planning import check_names, staged
 from cabbage.progress import Display, displaying
-from cabbage.running import see_through, submit, submit_rejudging
+from cabbage.running import see_through
 from cabbage.settings import Settings
+from cabbage.submitting import submit, submit_rejudging
 from cabbage_contracts.runs import SHARED_POOL, RunSpec
 from cabbage_infra.errors import InputError
 from cabbage_infra.home import Home

@@ -16,10 +16,12 @@ from cabbage_infra.errors import InputError
 from cabbage_infra.home import Home
 from cabbage_infra.models.providers import check_name, is_in_process
 from cabbage_ingest.image_intake import ImageIntake
+from cabbage_ingest.prompts import PROMPT_VERSION
 from cabbage_ingest.rows import Problem
 from cabbage_ingest.sources import resolve
 from cabbage_ingest.staging import Staging
 from cabbage_judge.rubrics import BUILT_IN, load_rubric
+from cabbage_judge.scoring import SCORER_VERSION
 
 _PROBLEMS_SHOWN = 100
 _log = logging.getLogger("cabbage")
@@ -47,7 +49,7 @@ def staged(
             judged = [kind for kind in JUDGED_TYPES if any(kind in task.types for task in staging.tasks)]
             if not staging.problems:
                 _check_judge_is_named(settings, staging)
-            with closing(ImageIntake(open_blobs(blobs_url), home.path / "images.sqlite")) as intake:
+            with closing(ImageIntake(open_blobs(blobs_url), home.prepared_images)) as intake:
                 staging.take_images(intake, settings.protocol, settings.image_size, display.images)
         if staging.problems:
             raise InputError(describe(staging.problems))
@@ -61,7 +63,8 @@ def staged(
             repeats=settings.repeats,
             seed=settings.seed,
             protocol=settings.protocol,
-            accept_missing=settings.accept_missing,
+            prompt_version=PROMPT_VERSION,
+            scorer_version=SCORER_VERSION,
         )
         yield spec, staging
 

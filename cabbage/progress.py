@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import sys
 import time
 from collections import defaultdict, deque
@@ -15,6 +16,7 @@ from cabbage_report.plain_text import aligned, one_line
 if TYPE_CHECKING:
     from rich.live import Live
 
+_REDRAW_SECONDS = 0.1
 _LINE_SECONDS = 10
 _RATE_SECONDS = 60
 _BAR_WIDTH = 12
@@ -45,7 +47,7 @@ class Display(logging.Handler):
         self._live: Live | None = None
         self._lines: list[str] = []
         self._printed: list[str] = []
-        self._printed_at = time.monotonic()
+        self._printed_at = self._shown_at = time.monotonic()
         self._lanes: tuple[LaneProgress, ...] = ()
         self._paces: dict[int, _Pace] = defaultdict(_Pace)
         self._noticed: set[str] = set()
@@ -55,7 +57,8 @@ class Display(logging.Handler):
             print(*map(one_line, self.format(record).splitlines()), sep="\n", file=sys.stderr, flush=True)
 
     def images(self, done: int, total: int) -> None:
-        self._show([f"Preparing images: {done:,}/{total:,} questions"] if done < total else [])
+        if done == total or time.monotonic() - self._shown_at > _REDRAW_SECONDS:
+            self._show([f"Preparing images: {done:,}/{total:,} questions"] if done < total else [])
 
     def update(self, progress: RunProgress) -> None:
         for notice in progress.notices:
@@ -64,16 +67,21 @@ class Display(logging.Handler):
                 _log.info("%s", notice)
         self._lanes, moment = progress.lanes, time.monotonic()
         rows = [describe_lane(lane, self._paces[i].rate(lane, moment)) for i, lane in enumerate(self._lanes)]
-        self._show(aligned(rows, right={2}))
+        lines = aligned(rows, right={2})
+        if self._redraws and max(map(len, lines)) > shutil.get_terminal_size().columns:
+            lines = [line for name, *rest in rows for line in (one_line(name), f"  {'  '.join(rest)}")]
+        self._show(lines)
 
-    def explain_if_idle(self) -> None:
+    def explain_if_idle(self, run: str) -> None:
         if not self._lanes:
-            _log.info("No ingest worker has taken the run yet. Start one with `cabbage worker ingest`.")
-            return
+            _log.info(
+                "No worker has taken the run. Start `cabbage worker ingest`, or `cabbage cancel %s`.", run
+            )
         for lane in self._lanes:
             if not lane.done and not lane.failed:
-                needs = f"judge --judge {lane.name}" if lane.is_judge else f"runner judge --model {lane.name}"
-                _log.info("Nothing from %s yet. Is `cabbage worker %s` running?", lane.name, needs)
+                own = f"judge --judge {lane.name}" if lane.is_judge else f"runner --model {lane.name}"
+                scoring = "" if lane.is_judge else ", and `cabbage worker judge` to score its answers"
+                _log.info("No score for %s yet. It takes `cabbage worker %s`%s.", lane.name, own, scoring)
 
     def finish(self) -> None:
         if self._live:
@@ -82,7 +90,7 @@ class Display(logging.Handler):
             self._print_lines()
 
     def _show(self, lines: list[str]) -> None:
-        self._lines = lines
+        self._lines, self._shown_at = lines, time.monotonic()
         if self._quiet:
             return
         if self._redraws:
@@ -124,7 +132,7 @@ def displaying(quiet: bool = False) -> Iterator[Display]:
 def describe_lane(lane: LaneProgress, rate: float) -> list[str]:
     settled = lane.done + lane.failed
     left = lane.total - settled
-    filled = _BAR_WIDTH * settled // max(lane.total, 1)
+    done, tried = (_BAR_WIDTH * count // max(lane.total, 1) for count in (lane.done, settled))
     facts = [
         ""
         if lane.score is None
@@ -134,11 +142,11 @@ def describe_lane(lane: LaneProgress, rate: float) -> list[str]:
         "" if rate <= 0 else f"{rate:.1f}/s" if rate >= 1 else f"{rate * 60:.1f}/min",
         f"{lane.retries:,} retries" if lane.retries else "",
         f"{lane.failed:,} failed" if lane.failed else "",
-        f"{_duration(left / rate)} left" if left and rate > 0 else "",
+        f"{_duration(left / rate)} left" if left and lane.done and rate > 0 else "",
     ]
     return [
         f"judge {lane.name}" if lane.is_judge else lane.name,
-        f"[{'#' * filled:-<{_BAR_WIDTH}}]",
+        f"[{'#' * done + 'x' * (tried - done):-<{_BAR_WIDTH}}]",
         f"{lane.done:,}/{lane.total:,}",
         ", ".join(filter(None, facts)),
     ]

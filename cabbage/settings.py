@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from dotenv import dotenv_values
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, ValidationInfo, field_validator
 
 from cabbage_contracts.calls import ModelSpec
 from cabbage_contracts.protocols import RULES, Protocol
@@ -23,6 +23,11 @@ Name = Annotated[str, Field(max_length=200)]
 
 _JUDGE_MAX_TOKENS = 2048
 _SAMPLING_TEMPERATURE = 1.0
+# Where a config file can set the same thing for one model or judge.
+_ALSO_FOR_ONE = {
+    **{key: ("model", key) for key in ("temperature", "max_tokens", "concurrency")},
+    **{f"judge_{key}": ("judge", key) for key in ("style", "samples")},
+}
 
 
 class _Table(BaseModel):
@@ -68,6 +73,13 @@ class Settings(_Table):
     endpoints: dict[str, EndpointConfig] = {}
     rubrics: dict[Literal["long", "procedure"], Path] = {}
 
+    @field_validator("model", "judge", mode="before")
+    @classmethod
+    def _is_not_a_name(cls, value: object, info: ValidationInfo) -> object:
+        if isinstance(value, str | list):
+            raise ValueError(f'to name them, write {info.field_name}s = ["provider/model"]')
+        return value
+
     def model_spec(self, name: str) -> ModelSpec:
         own = self.model.get(name, ModelSettings())
         temperature = self.temperature if own.temperature is None else own.temperature
@@ -100,11 +112,18 @@ class Settings(_Table):
 
 def load_settings(config: str | os.PathLike[str] | None, given: Mapping[str, object]) -> Settings:
     """`given` wins over the file, except where it is None or empty."""
-    from_file = _read_config(Path(config)) if config else {}
+    fields = _read_config(Path(config)) if config else {}
+    for name, value in given.items():
+        if value is None or value == []:
+            continue
+        fields[name] = value
+        if name in _ALSO_FOR_ONE:
+            table, key = _ALSO_FOR_ONE[name]
+            fields[table] = {
+                model: own.model_copy(update={key: None}) for model, own in fields.get(table, {}).items()
+            }
     try:
-        return Settings.model_validate(
-            from_file | {k: v for k, v in given.items() if v is not None and v != []}
-        )
+        return Settings.model_validate(fields)
     except ValidationError as error:
         raise InputError(f"Bad setting. {explain(error)}") from None
 

@@ -47,8 +47,9 @@ def check(arguments: Namespace) -> int:
         else:
             for task in tasks:
                 print(*map(one_line, _summary(task, rows_of(task))), sep="\n")
-            for finding in (*notices, *problems):
-                print(one_line(str(finding)))
+            for label, findings in (("note", notices), ("problem", problems)):
+                for finding in findings:
+                    print(f"{label}: {one_line(str(finding))}")
             print(
                 f"{len(problems)} problem{'s' * (len(problems) > 1)} to fix." if problems else "No problems."
             )

@@ -1,12 +1,13 @@
 """What several commands share."""
 
 import json
+import shutil
 import sys
 from argparse import Namespace
 
 from cabbage.cli.main import INCOMPLETE
 from cabbage.settings import Settings, load_settings
-from cabbage_report.formats import FORMATS
+from cabbage_report.formats import FORMATS, as_text
 from cabbage_report.results import Report
 
 
@@ -20,10 +21,13 @@ def print_json(value: object) -> None:
 
 
 def print_report(report: Report, arguments: Namespace) -> int:
+    kind = getattr(arguments, "format", "table")
     if arguments.json:
         print_json(report.to_dict())
+    elif kind == "table" and sys.stdout.isatty():
+        print(as_text(report, shutil.get_terminal_size().columns))
     else:
-        print(FORMATS[getattr(arguments, "format", "table")](report))
+        print(FORMATS[kind](report))
     return 0 if report.status == "complete" else INCOMPLETE
 
 

@@ -52,25 +52,34 @@ def demo(arguments: Namespace) -> int:
 
 
 def _evaluate(arguments: Namespace, evaluation: Callable[[], Report]) -> int:
-    again = shlex.join(["cabbage", *sys.argv[1:]])
     try:
         report = evaluation()
     except operations.Interrupted as interrupted:
-        print_report(interrupted.report, arguments)
-        goes_on = interrupted.report.status == "running"
-        tell(f"\n{'The run goes on. To watch it again' if goes_on else 'Interrupted. To resume'}: {again}")
+        report = interrupted.report
+        print_report(report, arguments)
+        advice = (
+            "The run goes on. To watch it again" if report.status == "running" else "Interrupted. To resume"
+        )
+        tell(f"\n{advice}: {_again(arguments, report)}")
         return INTERRUPTED
     status = print_report(report, arguments)
     if status:
         if arguments.json:
             tell("\n".join(report.notes))
-        tell(f"\nThe run is {report.status}. To resume, paying only for what is missing: {again}")
-        if (
-            report.status == "incomplete"
-            and not report.accept_missing
-            and hasattr(arguments, "accept_missing")
-        ):
+        tell(
+            f"\nThe run is {report.status}. To resume, paying only for the rest: {_again(arguments, report)}"
+        )
+        may_accept = hasattr(arguments, "accept_missing") and not (report.accept_missing or report.halted)
+        if report.status == "incomplete" and may_accept:
             tell(
                 "Where a failure is permanent, --accept-missing ranks on the questions that all models have."
             )
     return status
+
+
+def _again(arguments: Namespace, report: Report) -> str:
+    """The command as typed, except that `latest` has come to mean the child that it made."""
+    rejudged = getattr(arguments, "run", None)
+    return shlex.join(
+        ["cabbage", *(report.parent or word if word == rejudged else word for word in sys.argv[1:])]
+    )

@@ -1,23 +1,17 @@
-"""The commands on existing runs: runs, status, cancel, report and export."""
+"""The commands on existing runs: runs, status, cancel and report."""
 
 import asyncio
-import sys
 import time
 from argparse import Namespace
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
-
-from sqlalchemy import Connection
 
 from cabbage import api, operations
 from cabbage.cli.common import print_json, print_report, tell
 from cabbage.installation import Installation
 from cabbage.settings import environment
 from cabbage_contracts.runs import Status
-from cabbage_infra.errors import InputError
 from cabbage_ingest.attempts import request_cancel, status_of
-from cabbage_report.export import WRITERS, answer_rows
 from cabbage_report.plain_text import aligned, one_line
 from cabbage_report.reports import RunRecord, coverage_of, list_runs, quarantined
 
@@ -76,6 +70,8 @@ def status(arguments: Namespace) -> int:
     print(*(f"  {line}" for line in aligned(rows, right={2})), sep="\n")
     for note in found["notes"]:
         print(f"  - {one_line(note)}")
+    if found["status"] in ("incomplete", "cancelled"):
+        print("It stopped short. Running the same command again resumes it.")
     if held := found["quarantined"]:
         print(f"In quarantine, from all runs: {len(held)}")
         for message in held[:_QUARANTINED_SHOWN]:
@@ -93,7 +89,7 @@ def cancel(arguments: Namespace) -> int:
             await asyncio.sleep(0.1)
         if now == "running":
             return f"Run {run} will stop once its calls in flight finish."
-        return f"Run {run} is {now}." + " The command that started it resumes it." * (now == "cancelled")
+        return f"Run {run} is {now}." + " Running the same command again resumes it." * (now == "cancelled")
 
     print(operations.inspect(environment(), stop))
     return 0
@@ -107,32 +103,6 @@ def report(arguments: Namespace) -> int:
         accept_missing=bool(arguments.accept_missing),
     )
     return print_report(found, arguments)
-
-
-def export(arguments: Namespace) -> int:
-    target = Path(arguments.output) if arguments.output else None
-    ending = target.suffix.lower().lstrip(".") if target else ""
-    kind = arguments.format or (ending if ending in WRITERS else "jsonl")
-    if kind == "parquet" and not target and sys.stdout.isatty():
-        raise InputError("Parquet is not for a terminal. Name a file with -o.")
-
-    def write(connection: Connection, record: RunRecord) -> None:
-        rows = answer_rows(connection, record)
-        if target is None:
-            WRITERS[kind](rows, sys.stdout.buffer)
-            return
-        try:
-            with target.open("wb") as output:
-                WRITERS[kind](rows, output)
-        except OSError as error:
-            raise InputError(f"Can't write {target}: {error.strerror}.") from error
-
-    async def look(site: Installation) -> None:
-        record = await site.find(arguments.run)
-        await site.read(lambda connection: write(connection, record))
-
-    operations.inspect(environment(), look)
-    return 0
 
 
 def _summary(record: RunRecord, state: Status) -> dict[str, Any]:

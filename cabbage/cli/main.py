@@ -1,5 +1,6 @@
 """Runs a command, and turns how it ended into an exit status."""
 
+import errno
 import gc
 import io
 import os
@@ -43,8 +44,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         resumes = " The same command resumes the run." * (module == "evaluating")
         print(f"Interrupted.{resumes}", file=sys.stderr)
         return INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT):
+            raise
         # Python flushes once more at exit, and would complain again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return BROKEN_PIPE
+        if error.errno == errno.EPIPE:
+            return BROKEN_PIPE
+        print(f"cabbage: {error.strerror}. Free some space, and run the command again.", file=sys.stderr)
+        return INCOMPLETE
     return status

@@ -21,8 +21,10 @@ def up(_arguments: Namespace) -> int:
     operations.inspect(env, lambda site: site.catch_up())
     print(f"NATS      {public(addresses.nats_url)}")
     print(f"MinIO     {public(addresses.blobs_url)}")
-    print(f"Postgres  {public(addresses.database_url)}")
-    tell(f"Commands on {home.path} use these until `cabbage down`.")
+    print(f"Postgres  {public(addresses.database_url).replace('+psycopg', '')}")
+    tell(
+        f"Commands on {home.path} use these until `cabbage down`. Passwords are in servers/state.json there."
+    )
     return 0
 
 

@@ -59,7 +59,7 @@ def build_parser() -> ArgumentParser:
     report.add_argument("--format", default="table", choices=("table", "csv", "md", "latex"))
     _accept_missing_flag(report)
 
-    export = command("export", "inspecting", "write one row for each planned answer", takes_run=True)
+    export = command("export", "exporting", "write one row for each planned answer", takes_run=True)
     export.add_argument(
         "--format", choices=("jsonl", "csv", "parquet"), help="default: by FILE's ending, or jsonl"
     )

@@ -1,6 +1,6 @@
 """One call to a model: what was asked, and what came back."""
 
-from typing import Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field, JsonValue
 
@@ -11,6 +11,8 @@ Role = Literal["answer", "judge"]
 FailureCause = Literal[
     "auth", "quota", "not_found", "rate_limit", "outage", "bad_request", "bad_verdict", "setup", "storage"
 ]
+# Open on the wire, so that a new cause doesn't break a reader.
+Failure = Annotated[str, Field(max_length=40, examples=list(get_args(FailureCause)))]
 
 
 class Message(Value):

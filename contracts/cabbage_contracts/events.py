@@ -6,7 +6,7 @@ from pydantic import AwareDatetime, Field, model_validator
 
 from cabbage_contracts import subjects
 from cabbage_contracts.base import Digest, ModelName, Token, Value, WireMessage
-from cabbage_contracts.calls import Candidate, FailureCause, ModelSpec, Prompt, Reply, Role
+from cabbage_contracts.calls import Candidate, Failure, ModelSpec, Prompt, Reply, Role
 from cabbage_contracts.protocols import Protocol
 from cabbage_contracts.runs import Attempt, JudgeStyle, Outcome, PlannedQuestion, RunSpec, Slot
 
@@ -77,7 +77,8 @@ class CallRecorded(Event):
     """A paid call. Its `run` is the one that paid."""
 
     key: Digest
-    model: ModelSpec
+    generation: int = 0
+    model: ModelSpec = Field(description="As requested; `reply.sent` has what was really sent.")
     prompt: Prompt
     reply: Reply
 
@@ -97,6 +98,7 @@ class JudgeReplied(CallRecorded):
     """A readable reply from a judge, written once for each key."""
 
     type: Literal["judge.replied.v1"] = "judge.replied.v1"
+    trial: str = Field("", description="What keeps apart calls with one prompt that must not share a reply.")
     candidates: dict[str, tuple[Candidate, ...]] = Field(
         default_factory=dict, description="By criterion, the raw alternatives at its score token."
     )
@@ -126,7 +128,7 @@ class WorkFailed(RunNote):
     attempt: Attempt
     slot: Slot
     judge: ModelName | None = None
-    failure: FailureCause
+    failure: Failure
     message: str
 
 
@@ -136,7 +138,7 @@ class ModelHalted(RunNote):
     type: Literal["model.halted.v1"] = "model.halted.v1"
     attempt: Attempt
     model: str
-    failure: FailureCause
+    failure: Failure
     message: str
 
 
@@ -164,6 +166,7 @@ class AnswerScored(SlotResult):
     answer: str | None = Field(description="The answer without its reasoning; for options, their text.")
     letters: str = Field("", description="The chosen letters, as the options were shown.")
     unusable: Unusable | None = None
+    free_text: bool = Field(False, description="Whether the answer had to be read from a reply without JSON.")
     metric: Literal["accuracy", "exact_match"] | None = Field(description="Null where it takes a judge.")
     right: dict[Protocol, bool] | None = Field(description="By protocol; null where it takes a judge.")
 

@@ -1,6 +1,9 @@
 """What a run is: its questions, its models and judges, and its attempts."""
 
+import zlib
+from base64 import b64decode
 from bisect import bisect_right
+from functools import lru_cache
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
@@ -102,12 +105,21 @@ class Manifest(Value):
 
 
 class Generation(Value):
-    """Part of every key of one model, in one role, on one task. `--fresh` raises it from 0."""
+    """Part of the keys of a model's answers, and of the verdicts on them. `--fresh` raises it from 0."""
 
-    role: Literal["answer", "judge"]
-    model: str
-    task: str
+    model: ModelName
     number: int = Field(gt=0)
+    rows: str | None = Field(
+        None, description="Null for all; else a bitmap, lowest bit first, as base64 of its zlib compression."
+    )
+
+    def covers(self, row: int) -> bool:
+        return self.rows is None or bool(_bitmap(self.rows)[row // 8] >> row % 8 & 1)
+
+
+@lru_cache(maxsize=64)
+def _bitmap(packed: str) -> bytes:
+    return zlib.decompress(b64decode(packed))
 
 
 class RunSpec(Value):
@@ -120,9 +132,11 @@ class RunSpec(Value):
     repeats: int = Field(ge=1)
     seed: int
     protocol: Protocol
+    prompt_version: int = Field(description="Of the answering prompts and the shuffle.")
+    scorer_version: int = Field(description="Of how replies are read and judges are asked.")
     generations: tuple[Generation, ...] = ()
-    accept_missing: bool = False
     answers_from: Token | None = Field(None, description="Take that run's answers, and ask for none.")
+    accepted_missing: int = Field(0, description="How many answers and verdicts the run is complete without.")
 
     @property
     def run_id(self) -> str:
@@ -149,9 +163,8 @@ class RunSpec(Value):
         backwards = [metric for kind in kinds for metric in self.metrics(kind)][::-1]
         return list(dict.fromkeys(backwards))[::-1]
 
-    def generation(self, role: str, model: str, task: str) -> int:
-        wanted = (role, model, task)
-        return next((g.number for g in self.generations if (g.role, g.model, g.task) == wanted), 0)
+    def generation(self, model: str, row: int) -> int:
+        return next((g.number for g in self.generations if g.model == model and g.covers(row)), 0)
 
 
 class Slot(Value):

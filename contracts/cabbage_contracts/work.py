@@ -6,7 +6,7 @@ from pydantic import Field
 
 from cabbage_contracts import subjects
 from cabbage_contracts.base import Digest, Token, Value, WireMessage
-from cabbage_contracts.calls import FailureCause, ModelSpec, Prompt
+from cabbage_contracts.calls import Failure, ModelSpec, Prompt
 from cabbage_contracts.events import AnswerScored
 from cabbage_contracts.runs import Attempt, RunSpec, Slot
 
@@ -34,6 +34,8 @@ class AskModel(Work):
     model: ModelSpec
     prompt: Prompt
     options: tuple[str, ...] = ()
+    generation: int = 0
+    failed_before: bool = Field(False, description="If so, failing again is no sign of an outage.")
 
     def subject(self) -> str:
         return subjects.ASKING.subject(self.attempt.pool, subjects.lane_of(self.model.name), self.attempt.run)
@@ -58,6 +60,7 @@ class JudgeAnswer(Work):
     key: Digest
     judge: str
     candidate: str | None = Field(description="Null for an unusable answer, which costs no call.")
+    failed_before: bool = Field(False, description="If so, failing again is no sign of an outage.")
 
     def subject(self) -> str:
         return subjects.JUDGING.subject(self.attempt.pool, subjects.lane_of(self.judge), self.attempt.run)
@@ -84,7 +87,7 @@ class CallRetrying(WireMessage):
     type: Literal["call.retrying.v1"] = "call.retrying.v1"
     run: Token
     model: str
-    failure: FailureCause
+    failure: Failure
 
     def subject(self) -> str:
         return subjects.retries(self.run)

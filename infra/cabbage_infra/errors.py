@@ -21,7 +21,11 @@ class ServiceError(CabbageError):
 def explain(error: "ValidationError") -> str:
     """Name each wrong setting without its value, which might be a secret."""
     reasons = {"extra_forbidden": "there is no such setting", "missing": "it is required"}
+
+    def reason(kind: str, message: str) -> str:
+        return reasons.get(kind) or message.replace("Input should", "it must").removeprefix("Value error, ")
+
     return "; ".join(
-        f"{'.'.join(map(str, fault['loc']))}: {reasons.get(fault['type'], fault['msg'])}".lstrip(": ")
+        f"{'.'.join(map(str, fault['loc']))}: {reason(fault['type'], fault['msg'])}".lstrip(": ")
         for fault in error.errors()
     )

@@ -31,5 +31,13 @@ class Home:
         return self.path / "blobs"
 
     @property
+    def prepared_images(self) -> Path:
+        return self.path / "images.sqlite"
+
+    @property
+    def latest_run(self) -> Path:
+        return self.path / "latest-run"
+
+    @property
     def sqlite_url(self) -> str:
         return f"sqlite:///{quote(str(self.path / 'reports.sqlite'))}"

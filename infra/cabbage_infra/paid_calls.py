@@ -1,6 +1,7 @@
 """Calling a model so that a recorded reply is never paid for again, and no paid call goes unrecorded."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from typing import Literal, TypeVar
 from weakref import WeakValueDictionary
@@ -9,7 +10,7 @@ from cabbage_contracts.base import digest
 from cabbage_contracts.calls import FailureCause, Reply, Role
 from cabbage_contracts.codec import UnreadableError
 from cabbage_contracts.events import CallRecorded, CapabilityLearnt, ModelHalted, ReplyDiscarded, WorkFailed
-from cabbage_contracts.runs import Attempt
+from cabbage_contracts.runs import SHARED_POOL, Attempt
 from cabbage_contracts.subjects import Stream
 from cabbage_contracts.work import AskModel, CallRetrying, JudgeAnswer, ScoreAnswer
 from cabbage_infra.bus.client import Bus, now
@@ -20,6 +21,7 @@ R = TypeVar("R", bound=CallRecorded)
 
 # A judge's prompt holds a question and a reply, and its own reply joins them in one 1 MB event.
 _MAX_REPLY_BYTES = 200_000
+_log = logging.getLogger("cabbage")
 
 
 class PaidCalls:
@@ -60,6 +62,9 @@ class PaidCalls:
         except CallError as error:
             if error.halts and attempt not in self._halted:
                 self._halted[attempt] = error
+                # A run's own command shows the halt itself, but a worker's operator must see it too.
+                if attempt.pool == SHARED_POOL:
+                    _log.warning("%s stopped for run %s: %s", model, attempt.run, error)
                 await self._record_halt(attempt, model, error)
             raise
         finally:
@@ -78,6 +83,7 @@ class PaidCalls:
                 at=call.at,
                 role=self._role,
                 key=call.key,
+                generation=call.generation,
                 model=call.model,
                 prompt=call.prompt,
                 reply=call.reply,

@@ -11,7 +11,10 @@ import pytest
 import cabbage
 from cabbage.installation import connect
 from cabbage_contracts import subjects
-from cabbage_contracts.runs import Attempt
+from cabbage_contracts.codec import decode, encode
+from cabbage_contracts.events import RunPlanned
+from cabbage_contracts.questions import Question
+from cabbage_contracts.runs import Attempt, Slot
 from cabbage_contracts.work import ConductRun
 from cabbage_infra.bus import topology, worker
 from cabbage_infra.bus.reader import LogReader
@@ -19,6 +22,7 @@ from cabbage_infra.bus.runs import planned_run, question_page
 from cabbage_infra.bus.worker import Lane, LaneWorker
 from cabbage_infra.servers.local import use_servers
 from cabbage_ingest.prompts import ask
+from tests.contracts.test_published import SAMPLES
 from tests.support.lab import eventually, figures
 from tests.support.log import read_log, write_log
 from tests.support.model_server import Fails, Says
@@ -115,9 +119,8 @@ def test_work_delivered_twice_gives_one_result_and_both_calls_are_in_the_spend(l
     async def deliver_twice(site):
         spec = (await planned_run(site.bus, run)).spec
         page = await question_page(site.bus, spec.manifest, 0)
-        work = ask(
-            spec, Attempt(run=run, number=1, pool="shared"), page.id, page.questions[0], spec.models[0], 1
-        )
+        attempt, slot = Attempt(run=run, number=1, pool="shared"), Slot(row=0, model="openai/m", repeat=1)
+        work = ask(spec, attempt, page.id, page.questions[0].question, slot)
         await site.bus.publish_all([work, work])
 
     lab.server.respond = once_both_are_in_flight
@@ -140,13 +143,11 @@ def test_events_twice_and_in_any_order_give_the_same_report(lab, monkeypatch):
     lab.write([*choice_rows(10), *long_rows(4)])
     lab.server.respond = with_judge({4: 0.7, 2: 0.3})
     report = lab.run(judges="openai/j", repeats=2)
-    log = lab.inspect(read_log)
-    life = [message for message in log if ".life." in message[0]]
-    jumbled = [message for message in log if message not in life] * 2
+    jumbled = lab.inspect(read_log) * 2
     random.Random(0).shuffle(jumbled)
     monkeypatch.setenv("CABBAGE_HOME", str(lab.folder / "other"))
 
-    write_log(lab, life + jumbled)
+    write_log(lab, jumbled)
 
     assert cabbage.report() == report
 
@@ -160,11 +161,12 @@ def test_unreadable_and_misplaced_events_are_shown_and_change_no_score(lab):
     from_the_future = (subjects.run_log("judge", report.run), scored.replace(b"scored.v1", b"scored.v2"))
 
     write_log(lab, [from_a_runner, from_the_future, (subjects.run_spec("r-broken"), b"{")])
+    write_log(lab, [(subjects.run_life(report.run), b'{"type":"attempt.paused.v1"}')])
 
     assert lab.run().results == report.results
     reasons = " ".join(message["reason"] for message in lab.json("status latest")["quarantined"])
     assert all(words in reasons for words in ("does not belong", "a newer cabbage", "not a JSON object"))
-    assert "in quarantine: 2" in str(cabbage.report())
+    assert "in quarantine: 3" in str(cabbage.report())
 
 
 def test_nothing_that_a_runner_can_read_holds_a_reference(lab):
@@ -178,3 +180,18 @@ def test_nothing_that_a_runner_can_read_holds_a_reference(lab):
 
     assert with_reference == {"questions", "verdicts"}
     assert not any("expert's words" in call.text for call in lab.server.calls if call.model == "m")
+
+
+def test_a_runners_work_is_the_same_whatever_the_reference():
+    spec = decode(*next(sample for sample in SAMPLES if ".spec." in sample[0]), RunPlanned).spec
+    slot = Slot(row=0, model=spec.models[0].name, repeat=1)
+    questions = [
+        Question(
+            id=key, type="choice", text="?", options=("oats", "rye"), answers=(key,), metadata={"key": key}
+        )
+        for key in ("oats", "rye")
+    ]
+
+    one, other = (encode(ask(spec, ATTEMPT, "cause", question, slot)) for question in questions)
+
+    assert one == other

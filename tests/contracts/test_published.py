@@ -10,6 +10,7 @@ from cabbage_contracts import codec
 from cabbage_contracts.base import WireMessage
 from cabbage_contracts.codec import MESSAGES, decode, encode
 from cabbage_contracts.specs import CHANNELS, published_files
+from cabbage_infra.bus.runs import run_history
 from tests.support.lab import REPOSITORY
 from tests.support.log import write_log
 
@@ -79,5 +80,7 @@ def test_a_released_log_gives_its_figures_and_its_replies_are_not_paid_for_again
         now.items() >= then.items() for now, then in zip(reported["results"], frozen["results"], strict=True)
     )
     assert [result.mean for result in again.results] == [result["mean"] for result in frozen["results"]]
-    assert lab.run(release / "quiz.jsonl", judges="openai/j", repeats=2).run == frozen["run"]
+    assert [planned.spec.run_id for planned in lab.inspect(lambda site: run_history(site.bus))][:1] == [
+        frozen["run"]
+    ]
     assert lab.server.calls == []

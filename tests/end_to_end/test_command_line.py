@@ -17,6 +17,7 @@ from pyarrow import parquet
 
 import cabbage
 from cabbage.cli.main import main
+from cabbage_report.formats import as_text
 from tests.support.lab import figures
 from tests.support.model_server import Fails, Says
 from tests.support.planted import always_right, answer, choice_rows, long_rows, number, with_judge
@@ -65,6 +66,7 @@ def test_check_says_what_it_understood_and_starts_nothing(lab):
         ("run quiz.jsonl --model openai/m --config config.toml", "repets: there is no such setting"),
         ("report r-nothing", "cabbage runs"),
         ("rejudge latest", "--judge"),
+        ("export latest -o answers.xlsx", "no .xlsx export"),
         ("worker runner", "--model"),
     ],
 )
@@ -119,6 +121,38 @@ def test_a_config_file_and_dot_env_can_describe_a_whole_run(lab):
     assert all(
         "from-dot-env" in str(call.headers) and "temperature" not in call.body for call in lab.server.calls
     )
+
+
+def test_flags_win_over_a_models_own_table(lab):
+    lab.write(choice_rows(1))
+
+    lab.run(config=lab.config('[model."openai/m"]\ntemperature = 0.7\nmax_tokens = 99'), temperature=0)
+
+    assert [(call.body["temperature"], call.body["max_completion_tokens"]) for call in lab.server.calls] == [
+        (0, 99)
+    ]
+
+
+def test_latest_is_the_run_of_the_last_command(lab):
+    lab.write(choice_rows(1))
+    first, _ = lab.run(), lab.run(models="openai/n")
+
+    lab.run()
+
+    assert cabbage.report() == first
+
+
+@pytest.mark.parametrize(
+    "models", [["openai/a-model-with-a-very-long-name-indeed"], ["openai/one", "openai/two"]]
+)
+def test_a_narrow_terminal_gets_every_figure_within_its_width(lab, models):
+    lab.write(choice_rows(9))
+    report = lab.run(models=models, repeats=2)
+
+    narrow = as_text(report, 80)
+
+    assert max(map(len, narrow.splitlines())) <= 80 < max(map(len, as_text(report).splitlines()))
+    assert set(narrow.split()) >= set(as_text(report).split()) - {"model", "rank", "1"}
 
 
 def test_exports_have_a_row_for_each_planned_answer_in_every_format(lab):

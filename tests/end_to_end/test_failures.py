@@ -41,8 +41,8 @@ def test_rate_limits_past_the_retries_are_missing_until_the_same_command_mends_t
 @pytest.mark.parametrize(
     ("refusal", "cause"),
     [
-        (Fails(401, f"Incorrect key {API_KEY}"), "auth"),
-        (Fails(429, "Pay up.", type="insufficient_quota"), "quota"),
+        (Fails(401, f"Incorrect key {API_KEY}"), "key refused"),
+        (Fails(429, "Pay up.", type="insufficient_quota"), "quota used up"),
     ],
 )
 def test_a_bad_key_or_an_empty_quota_stops_that_model_at_once(lab, refusal, cause):
@@ -54,6 +54,7 @@ def test_a_bad_key_or_an_empty_quota_stops_that_model_at_once(lab, refusal, caus
     assert sum(call.model == "bad" for call in lab.server.calls) == 1
     assert f"openai/bad stopped ({cause})" in out
     assert "To resume" in err
+    assert "--accept-missing" not in err
     assert figures(cabbage.report(), "model", "mean", "ci95", "missing")[1] == ("openai/bad", None, None, 150)
     assert figures(cabbage.report(), "model", "mean", "rank")[0] == ("openai/good", 1, 1)
     stored = b"".join(file.read_bytes() for file in lab.home.path.rglob("*") if file.is_file())
@@ -97,7 +98,35 @@ def test_bad_requests_show_as_coverage_and_can_be_accepted(lab):
     assert (accepted.status, accepted.parent) == ("complete", report.run)
     assert figures(accepted, "mean", "rank", "questions", "missing") == [(0.8, 1, 10, 10), (0.8, 1, 10, 0)]
     assert "questions that all models have" in str(accepted)
+    assert any("lacks 10" in note and "too large" in note for note in accepted.notes)
     assert cabbage.report(report.run).status == "incomplete"
+    assert lab.run(models=models, accept_missing=True) == accepted
+
+
+def test_accepting_a_passing_failure_does_not_make_it_permanent(lab):
+    lab.write(choice_rows(10))
+    lab.server.respond = lambda call: Fails(400, "Not now.") if number(call) > 1 else always_right(call)
+    accepted = lab.run(accept_missing=True)
+    lab.server.respond = always_right
+
+    whole = lab.run(accept_missing=True)
+
+    assert (whole.run, whole.status, figures(whole, "scored")) == (accepted.parent, "complete", [(10,)])
+    assert cabbage.report(accepted) == accepted
+
+
+def test_questions_that_always_fail_do_not_keep_the_rest_from_being_asked(lab):
+    lab.write(choice_rows(70))
+    lab.server.respond = lambda call: Fails(500, "Oops.") if 10 <= number(call) < 55 else always_right(call)
+    settings = {"concurrency": 1, "accept_missing": True, "config": lab.config("max_retries = 0")}
+
+    reports = [lab.run(**settings) for _ in range(3)]
+
+    assert [(report.status, report.halted) for report in reports] == [
+        *[("incomplete", ("openai/m",))] * 2,
+        ("complete", ()),
+    ]
+    assert figures(reports[-1], "scored", "missing") == [(25, 45)]
 
 
 def test_accepting_missing_answers_does_not_hide_a_used_up_quota(lab):

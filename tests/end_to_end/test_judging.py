@@ -248,3 +248,20 @@ def test_rejudging_an_incomplete_run_asks_for_no_answer(lab):
 
     assert {call.model for call in lab.take_calls()} == {"k"}
     assert {(r["scored"], r["missing"]) for r in child["results"]} == {(2, 1)}
+    assert "finish run" in " ".join(child["notes"])
+    assert lab.json(f"rejudge {child['parent']} --judge openai/k --accept-missing")["status"] == "complete"
+
+
+def test_rejudging_gets_past_a_broken_judge(lab):
+    lab.write(long_rows(3))
+    usual = with_judge({4: 1})
+    lab.server.respond = lambda call: Fails(401, "No.") if call.model.startswith("bad") else usual(call)
+    parent = lab.run(judges="openai/bad").run
+
+    _, advice = lab.cli("rejudge latest --judge openai/bad2", expect=3)
+    lab.take_calls()
+    child = lab.json(f"rejudge {parent} --judge openai/k")
+
+    assert f"cabbage rejudge {parent} --judge openai/bad2" in advice
+    assert {call.model for call in lab.take_calls()} == {"k"}
+    assert {(r["judge"], r["mean"]) for r in child["results"]} == {("openai/k", 4)}

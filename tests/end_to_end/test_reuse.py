@@ -1,5 +1,7 @@
 """What is recorded is never paid for again, and what changed never meets a stale score."""
 
+import shutil
+
 from PIL import Image
 
 import cabbage
@@ -101,6 +103,68 @@ def test_fresh_asks_again_resumes_itself_and_then_is_what_plain_commands_use(lab
     lab.server.respond = always_right
     assert lab.run(fresh=True).run not in (old.run, fresh.run)
     assert len(lab.take_calls()) == 10
+
+
+def test_fresh_renews_the_questions_that_it_asks_whatever_their_file_and_no_others(lab):
+    (lab.folder / "unrelated").mkdir()
+    rows = [*choice_rows(6), *long_rows(2)]
+    lab.write(rows)
+    lab.write(choice_rows(20)[10:], "unrelated/quiz.jsonl")
+    usual = lab.server.respond = with_judge({4: 1})
+    lab.run(models=["openai/m", "openai/n"], judges="openai/j")
+    unrelated = lab.run("unrelated/quiz.jsonl")
+    lab.take_calls()
+    lab.server.respond = lambda call: choose(call, "wrong") if "\nA. " in call.text else usual(call)
+
+    lab.run(lab.write([*rows[:3], rows[-1]], "part.jsonl"), judges="openai/j", fresh=True)
+
+    assert sorted(call.model for call in lab.take_calls()) == ["j"] * 2 + ["m"] * 4
+    renamed = lab.run(lab.write(rows, "renamed.jsonl"), models=["openai/m", "openai/n"], judges="openai/j")
+    assert figures(renamed, "model", "mean")[:2] == [("openai/n", 1), ("openai/m", 0.5)]
+    assert (lab.run("unrelated/quiz.jsonl"), lab.take_calls()) == (unrelated, [])
+
+
+def test_an_unfinished_fresh_run_is_resumed_by_a_slightly_different_command(lab):
+    rows = choice_rows(10)
+    lab.write(rows)
+    lab.server.respond = lambda call: Fails(400, "No.") if number(call) == 9 else always_right(call)
+    lab.run(fresh=True)
+    lab.take_calls()
+
+    assert lab.run(fresh=True, accept_missing=True).status == "complete"
+    assert list(map(number, lab.take_calls())) == [9]
+
+    lab.run(fresh=True)
+    lab.take_calls()
+    lab.write(rows[:9])
+    assert (lab.run(fresh=True).status, lab.take_calls()) == ("complete", [])
+
+
+def test_reused_answers_keep_their_caveats(lab):
+    lab.write(choice_rows(2))
+    refusal = Fails(400, "Unsupported parameter: 'temperature'")
+    lab.server.respond = lambda call: (
+        refusal if (call.model, "temperature" in call.body) == ("m", True) else "A"
+    )
+    lab.run()
+
+    notes = " ".join(lab.run(models=["openai/m", "openai/n"]).notes)
+
+    assert "openai/m takes no temperature" in notes
+    assert "openai/m ignored the JSON format in 2" in notes
+
+
+def test_a_database_that_is_ahead_of_a_restored_log_is_rebuilt(lab):
+    log = lab.home.path / "jetstream"
+    lab.write(choice_rows(5))
+    lab.run(models="openai/first")
+    shutil.copytree(log, "backup")
+    lab.run()
+    shutil.rmtree(log)
+    shutil.copytree("backup", log)
+    lab.server.respond = lambda call: choose(call, "wrong")
+
+    assert figures(lab.run(), "mean", "scored") == [(0, 5)]
 
 
 def test_a_complete_run_needs_no_key(lab, monkeypatch):

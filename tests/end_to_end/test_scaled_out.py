@@ -1,6 +1,7 @@
 """MinIO, Postgres and separate workers."""
 
 import json
+import os
 import signal
 
 import psycopg
@@ -8,6 +9,8 @@ from PIL import Image
 
 import cabbage
 from cabbage_infra.blobs import open_blobs
+from cabbage_infra.home import Home
+from cabbage_infra.servers.local import use_servers
 from tests.servers.support import mentioning
 from tests.support.lab import eventually
 from tests.support.model_server import Fails, Says
@@ -93,3 +96,27 @@ def test_a_remote_run_outlives_its_watcher_and_its_first_ingest_worker(lab):
 
     eventually(lambda: cabbage.report().status == "complete")
     assert json.loads(lab.cli(command)[0])["results"][0]["scored"] == len(lab.server.calls) == 30
+
+
+def test_a_remote_run_that_no_worker_took_can_be_cancelled_and_run_here(lab):
+    lab.write(choice_rows(3))
+    watcher = lab.start("run quiz.jsonl --model openai/m --remote")
+    eventually(lambda: [run["status"] for run in lab.json("runs")["runs"]] == ["running"])
+
+    assert "is cancelled" in lab.cli("cancel latest")[0]
+
+    lab.finish(watcher, expect=3)
+    assert lab.run().status == "complete"
+
+
+def test_a_nats_server_of_your_own_gets_its_own_reports(lab, monkeypatch):
+    lab.write(choice_rows(3))
+    local_run = lab.run().run
+    with use_servers(Home.from_env({"CABBAGE_HOME": "elsewhere"}), os.environ) as elsewhere:
+        monkeypatch.setenv("CABBAGE_NATS_URL", elsewhere.nats_url)
+
+        assert lab.json("runs") == {"runs": []}
+        assert lab.run(models="openai/n").status == "complete"
+
+    monkeypatch.delenv("CABBAGE_NATS_URL")
+    assert cabbage.report().run == local_run

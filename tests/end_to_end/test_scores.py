@@ -256,3 +256,11 @@ def test_the_starter_suite_runs_with_all_its_metrics(lab):
         "choice:accuracy short:exact_match long:correctness long:specificity long:conciseness "
         "procedure:procedural_accuracy procedure:procedural_flow procedure:conciseness leaves:accuracy"
     )
+
+
+def test_pooling_tasks_that_ask_the_same_adds_no_evidence(lab):
+    lab.server.respond = right_on_seven_in_ten
+
+    one = lab.run([lab.write(choice_rows(20), f"{name}.jsonl") for name in "abc"]).results[0]
+
+    assert cabbage.report(by="model").results[0].ci95 == pytest.approx(one.ci95)

@@ -11,7 +11,7 @@ import pytest
 
 from tests.servers.support import kill, mentioning
 from tests.support.lab import eventually
-from tests.support.planted import always_right, choice_rows, long_rows, with_judge
+from tests.support.planted import always_right, choice_rows, long_rows, number, with_judge
 
 COMMAND = "run quiz.jsonl --model openai/m --concurrency 4"
 
@@ -43,7 +43,11 @@ def hold_after(lab, allowed, command, respond=always_right):
 @pytest.mark.parametrize("servers_too", [False, True])
 def test_after_kill_9_the_same_command_gives_the_scores_of_an_undisturbed_run(lab, servers_too):
     lab.write([row for pair in zip(choice_rows(40), long_rows(40), strict=True) for row in pair])
-    respond = lab.server.respond = with_judge({4: 0.6, 5: 0.4})
+
+    def respond(call):
+        return with_judge({1: 1 - number(call) / 40, 5: number(call) / 40})(call)
+
+    lab.server.respond = respond
     undisturbed = lab.run(judges="openai/j", home=lab.folder / "other").to_dict()
     needed = len(lab.take_calls())
     command = f"{COMMAND} --judge openai/j"
@@ -55,6 +59,8 @@ def test_after_kill_9_the_same_command_gives_the_scores_of_an_undisturbed_run(la
     assert lab.json("status latest")["status"] == "incomplete"
     assert lab.json(command)["results"] == undisturbed["results"]
     assert len(lab.server.calls) <= needed + 8
+    correctness = [row["scores"]["correctness@openai/j"] for row in lab.export() if row["type"] == "long"]
+    assert correctness == pytest.approx([1 + n / 10 for n in range(40)])
     assert mentioning(lab.home) == []
 
 
@@ -165,5 +171,28 @@ def test_two_commands_share_the_servers_but_not_their_work_or_keys(lab):
 
     with_second_key = [call for call in lab.server.calls if "the-second-key" in str(call.headers)]
     assert (len(with_second_key), len(lab.server.calls)) == (20, 40)
-    assert all(int(call.text.partition("number ")[2].partition("?")[0]) >= 20 for call in with_second_key)
+    assert all(number(call) >= 20 for call in with_second_key)
     assert mentioning(lab.home) == []
+
+
+def test_a_second_command_with_one_more_model_pays_only_for_that_model(lab):
+    lab.write(choice_rows(30))
+    first, valve = hold_after(lab, 5, COMMAND)
+    second = lab.start(f"{COMMAND} --model openai/n")
+    next(line for line in second.stderr if "waits for it" in line)
+
+    valve.opened.set()
+    lab.finish(first), lab.finish(second)
+
+    assert sorted(call.model for call in lab.server.calls) == ["m"] * 30 + ["n"] * 30
+
+
+def test_a_run_outlasts_its_nats_server_being_killed_and_started_again(lab):
+    lab.write(choice_rows(60))
+    process, valve = hold_after(lab, 20, f"{COMMAND} --json")
+
+    kill(*(server for server in mentioning(lab.home) if server.name() == "nats-server"))
+    lab.cli("runs")
+    valve.opened.set()
+
+    assert json.loads(lab.finish(process)[0])["results"][0]["scored"] == len(lab.server.calls) == 60

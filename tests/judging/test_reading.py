@@ -41,6 +41,16 @@ def read(text, options=OPTIONS, answers=("Late blight",), kind="choice"):
         "The correct option is C",
         "The answer is $\\boxed{C}$",
         "The spots have haloes.\nC",
+        "C is the correct answer.",
+        "I think C is the best answer.",
+        "A leaf spot like this points to (C).",
+        "A. Rust is unlikely here, so I go with C.",
+        "The answer is C. The other answers are wrong.",
+        "The answer is C. A or B would look different.",
+        "The answer is C because A is wrong.",
+        "**Answer**: C\nThe least likely is\nD",
+        "{'reasoning': 'x', 'answer': 'C'}",
+        '{"reasoning":"the "so-called" rust","answer":"C"}',
         "答案：C",  # noqa: RUF001
     ],
 )
@@ -67,6 +77,11 @@ def test_a_clear_choice_is_read(text):
         "The answer is A or C.",
         "The answer is (A) or (C).",
         "(A) is wrong.",
+        "(A) is tempting, but the spots show blight, so C.",
+        "The answer is (B) or possibly (C).",
+        "It is surely not (A).",
+        "The least likely is\nD",
+        "A. Rust is unlikely here.",
         "A. Late blight",
         "A. Rust\nB. Powdery mildew\nC. Late blight",
     ],
@@ -83,10 +98,25 @@ def test_the_word_i_is_not_the_ninth_letter(text):
 
 
 @pytest.mark.parametrize(
-    "text", ['{"answer": ["C", "A"]}', '{"answer": "A and C"}', "AC", "The answers are A, C."]
+    "text",
+    [
+        '{"answer": ["C", "A"]}',
+        '{"answer": ["a", "c"]}',
+        '{"answer": ["A) rust", "C) late blight"]}',
+        '{"answer": ["Rust", "Late blight"]}',
+        '{"answer": "A and C"}',
+        "AC",
+        "A; C",
+        "Answer:\nA\nC",
+        "The answers are A, C.",
+    ],
 )
 def test_several_letters_are_read_where_several_are_asked_for(text):
     assert read(text, answers=("Rust", "Late blight")).letters == "AC"
+
+
+def test_a_list_is_never_read_in_part():
+    assert read("The answers are (A) rust and (C) blight.", answers=("Rust", "Late blight")).unusable
 
 
 @pytest.mark.parametrize(
@@ -94,6 +124,11 @@ def test_several_letters_are_read_where_several_are_asked_for(text):
     [
         ('{"answer": 6.50}', Reading("6.50")),
         ("Late blight", Reading("Late blight")),
+        ("Reasoning: spots.\n\n**Answer:**\nLate blight", Reading("Late blight")),
+        (
+            '{"answer": "I cannot identify this plant. Please send another photo."}',
+            Reading(unusable="refused"),
+        ),
         ('{"answer": " "}', Reading(unusable="unreadable")),
         ("I'm sorry, but I can't help with that.", Reading(unusable="refused")),
         (
@@ -138,6 +173,12 @@ def test_no_reasoning_can_change_a_structured_answer(reasoning, letter):
         ("+", "-", False, False),
         ("6.5", "65", False, True),
         ("-2", "2", False, True),
+        ("<5.5", ">5.5", False, True),
+        ("<5.5", "< 5.5", True, True),
+        ("1,5 kg", "15 kg", False, True),
+        ("1,5 kg", "1.5 kg", True, True),
+        ("10²", "102", False, True),
+        ("5-10", "5 - 10", True, False),
         ("1,000", "1000", True, True),
         ("5-7 days", "5\u20137 days", True, True),
         ("café", "cafe\u0301", True, True),

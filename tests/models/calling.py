@@ -34,7 +34,7 @@ def request(
     blobs = {hashlib.sha256(image).hexdigest(): image for image in images}
     messages = (*before, Message(role="user", text=text, images=tuple(blobs)))
     model = ModelSpec(**{"name": "any/model", "temperature": 0, "max_tokens": 100} | spec)
-    return ModelRequest(model, Prompt(messages=messages, reply_schema=schema), blobs, logprobs, seed)
+    return ModelRequest(model, Prompt(messages=messages, reply_schema=schema), blobs, logprobs, seed=seed)
 
 
 def in_turn(*outcomes: Outcome) -> Callable[[Call], Outcome]:

@@ -66,14 +66,11 @@ class Bus:
 
     async def last_raw(self, stream: Stream, subject: str) -> tuple[int, bytes]:
         """The last sequence and payload on a subject; sequence 0 where there is none."""
-        # Not a direct get, which on a cluster can miss a write that was just acknowledged.
-        try:
-            found = (await self.api(f"STREAM.MSG.GET.{stream.name}", last_by_subj=subject))["message"]
-        except JetStreamError as error:
-            if error.code != _NO_MESSAGE:
-                raise
-            return 0, b""
-        return found["seq"], base64.b64decode(found.get("data", ""))
+        return await self._get(stream, last_by_subj=subject)
+
+    async def payload_at(self, stream: Stream, sequence: int) -> bytes | None:
+        found, payload = await self._get(stream, seq=sequence)
+        return payload if found else None
 
     async def last(self, stream: Stream, subject: str, expected: type[M]) -> M | None:
         sequence, data = await self.last_raw(stream, subject)
@@ -86,6 +83,16 @@ class Bus:
 
     async def api(self, call: str, /, **body: object) -> dict[str, Any]:
         return await self._request(f"$JS.API.{call}", msgspec.json.encode(body) if body else b"")
+
+    async def _get(self, stream: Stream, **which: object) -> tuple[int, bytes]:
+        # Not a direct get, which on a cluster can miss a write that was just acknowledged.
+        try:
+            found = (await self.api(f"STREAM.MSG.GET.{stream.name}", **which))["message"]
+        except JetStreamError as error:
+            if error.code != _NO_MESSAGE:
+                raise
+            return 0, b""
+        return found["seq"], base64.b64decode(found.get("data", ""))
 
     async def _request(
         self, subject: str, payload: bytes, headers: dict[str, str] | None = None
@@ -103,8 +110,15 @@ class Bus:
                 if body["error"].get("err_code") != _TEMPORARILY_UNAVAILABLE:
                     raise JetStreamError(subject, body["error"])
             if time.monotonic() > deadline:
-                raise ServiceError(
-                    f"NATS did not answer on {subject} for {_PATIENCE_SECONDS:.0f} s. "
-                    "Check that it is running with JetStream on, then run the same command again."
-                )
+                raise ServiceError(self._why_silent(subject))
             await asyncio.sleep(0.25)
+
+    def _why_silent(self, subject: str) -> str:
+        if self.connection.is_connected:
+            return (
+                f"NATS gave no answer on {subject}. Check that JetStream is on and that this user may use it."
+            )
+        return (
+            "The NATS server went away. What it recorded is kept, and the same command resumes. "
+            "If it was cabbage's own, servers/nats-server.log in the home folder may say why."
+        )

@@ -3,19 +3,24 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
 from typing import Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 from cabbage_contracts import subjects
-from cabbage_contracts.codec import decode
-from cabbage_contracts.events import LifeEvent, QuestionsIngested, RunPlanned
+from cabbage_contracts.codec import UnreadableError, decode
+from cabbage_contracts.events import AttemptEnded, CancelRequested, LifeEvent, QuestionsIngested, RunPlanned
 from cabbage_contracts.runs import Manifest, PlannedQuestion, RunSpec
 from cabbage_infra.bus.client import Bus
+from cabbage_infra.bus.reader import LogReader
 from cabbage_infra.errors import InputError, ServiceError
 
 T = TypeVar("T")
 
 _CACHED_PAGES = 48
 _CACHED_RUNS = 64
+# A life is polled many times a second, and folded again only when it has grown.
+_lives: WeakKeyDictionary[Bus, dict[str, tuple[int, LifeEvent | None]]] = WeakKeyDictionary()
 
 
 async def planned_run(bus: Bus, run: str) -> RunPlanned:
@@ -26,10 +31,44 @@ async def planned_run(bus: Bus, run: str) -> RunPlanned:
 
 
 async def last_life_event(bus: Bus, run: str) -> tuple[int, LifeEvent | None]:
-    """The event that says what state a run is in, with its sequence to append after."""
+    """The event that says what state a run is in, and the sequence to append after."""
     subject = subjects.run_life(run)
     sequence, data = await bus.last_raw(subjects.RUNS, subject)
-    return sequence, decode(subject, data, LifeEvent) if sequence else None
+    with suppress(UnreadableError):
+        if _is_final(last := decode(subject, data, LifeEvent)):
+            return sequence, last
+    known = _lives.setdefault(bus, {})
+    if sequence and known.get(run, (0, None))[0] != sequence:
+        async with LogReader(bus, subjects.RUNS, subject) as reader:
+            life = [e async for events in reader.events() for e in events if isinstance(e, LifeEvent)]
+            known[run] = reader.position, max(life, key=_place_in_life, default=None)
+    return known.get(run, (0, None))
+
+
+def _is_final(event: LifeEvent) -> bool:
+    return isinstance(event, AttemptEnded) and event.outcome == "complete"
+
+
+def _place_in_life(event: LifeEvent) -> tuple[bool, int, bool, bool]:
+    """Not its place in the stream, where a duplicate may come late."""
+    return (
+        _is_final(event),
+        event.attempt.number,
+        isinstance(event, AttemptEnded),
+        isinstance(event, CancelRequested),
+    )
+
+
+async def run_history(bus: Bus) -> list[RunPlanned]:
+    """Oldest first. A run that can't be read is the reporter's to quarantine, and blocks no other."""
+
+    async def readable(subject: str) -> RunPlanned | None:
+        with suppress(UnreadableError):
+            return await bus.last(subjects.RUNS, subject, RunPlanned)
+        return None
+
+    found = await asyncio.gather(*map(readable, await bus.counts(subjects.RUNS, subjects.run_spec("*"))))
+    return sorted(filter(None, found), key=lambda run: run.at)
 
 
 async def question_page(bus: Bus, manifest: Manifest, page: int) -> QuestionsIngested:

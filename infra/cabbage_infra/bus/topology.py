@@ -58,6 +58,19 @@ async def queued(bus: Bus, queue: Queue, attempt: Attempt, lane: str = "*") -> i
     return sum((await bus.counts(queue.stream(attempt.pool), pattern)).values())
 
 
+async def has_work_to_give(bus: Bus, queue: Queue, attempt: Attempt) -> bool:
+    """False where all that is queued was in fact done: a killed server can forget to remove such work."""
+    stream = queue.stream(attempt.pool)
+    for subject in await bus.counts(stream, queue.subject(attempt.pool, "*", attempt.run)):
+        try:
+            lane = await bus.api(f"CONSUMER.INFO.{stream.name}.{subject.split('.')[-2]}")
+        except JetStreamError:
+            return True  # No worker has served this lane yet.
+        if lane["num_pending"] or lane["num_ack_pending"]:
+            return True
+    return False
+
+
 async def backlog(bus: Bus, attempt: Attempt, lane: str) -> int:
     """How many of a run's questions for one model wait for a free worker, at the most."""
     waiting, consumer = await asyncio.gather(
@@ -122,7 +135,8 @@ async def _ensure_stream(
                 raise refusal from None
     config: dict[str, Any] = info["config"]
     for key, value in wanted.items():
-        if config.get(key) != value:
+        # A later release may have added subjects.
+        if not (set(value) <= set(config[key]) if key == "subjects" else config.get(key) == value):
             raise ServiceError(
                 f"The NATS stream {stream.name} has {key} = {config.get(key)}, but cabbage needs {value}. "
                 "Restore that setting, or use another NATS account."

@@ -149,15 +149,15 @@ class _Line:
                     message = f"The server asks for a wait of {delay:.0f} s. {explain(error, self._target)}"
                     raise CallError(cause, message, halts=True) from None
                 if retries >= self._max_retries:
-                    raise self._give_up(error) from None
+                    raise self._give_up(call, error) from None
             call.cohort.check()
             call.watcher.on_retry(cause)
             delay = backoff(retries, random.random()) if delay is None else delay
             await call.cohort.wait(partial(asyncio.sleep, delay))
             retries += 1
 
-    def _give_up(self, error: AttemptError) -> CallError:
-        self._failures_in_a_row += 1
+    def _give_up(self, call: _Call, error: AttemptError) -> CallError:
+        self._failures_in_a_row += not call.request.failed_before
         cause, message = classify(error), explain(error, self._target)
         if self._failures_in_a_row >= FAILURES_TO_HALT:
             return CallError(cause, f"{FAILURES_TO_HALT} calls in a row failed. {message}", halts=True)

@@ -15,6 +15,8 @@ class ModelRequest:
     want_logprobs: bool = False
     # Whether a 400 that names no parameter may be met by trying fewer. Asking for logprobs implies it.
     may_probe: bool = False
+    # If so, failing again is no sign of an outage.
+    failed_before: bool = False
     # Makes in-process sampling repeatable. It is not sent to servers.
     seed: int = 0
 

@@ -142,4 +142,4 @@ def _copy_buckets(source_url: str, target_url: str) -> None:
 
     for bucket in BUCKETS:
         if copied := copy_missing(open_blobs(source_url, bucket), open_blobs(target_url, bucket)):
-            _log.info("Blobs copied (%s): %d.", bucket, copied)
+            _log.info("Copied the %s that were lacking: %d.", bucket, copied)

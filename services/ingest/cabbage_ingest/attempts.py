@@ -5,7 +5,7 @@ from cabbage_contracts.events import AttemptEnded, AttemptStarted, CancelRequest
 from cabbage_contracts.runs import SHARED_POOL, Attempt, Outcome, Status
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.runs import last_life_event
-from cabbage_infra.bus.topology import is_hosted, queued
+from cabbage_infra.bus.topology import is_hosted, queued, withdraw_work
 
 
 def status_after(last: LifeEvent | None, attended: bool) -> Status:
@@ -24,6 +24,9 @@ async def begin_attempt(bus: Bus, run: str, pool: str) -> Attempt | None:
     """None if the run is complete, or is being run elsewhere."""
     while True:
         status, sequence, last = await _state(bus, run)
+        # A write that was retried can lose to itself.
+        if isinstance(last, AttemptStarted) and last.attempt.pool == pool != SHARED_POOL:
+            return last.attempt
         if status in ("complete", "running"):
             return None
         attempt = Attempt(run=run, number=last.attempt.number + 1 if last else 1, pool=pool)
@@ -62,6 +65,9 @@ async def request_cancel(bus: Bus, run: str) -> bool:
             id=f"cancel:{attempt.label}", run=run, cause=attempt.started_id, at=now(), attempt=attempt
         )
         if isinstance(last, CancelRequested) or await bus.append(request, after=sequence):
+            # There may be no ingest worker to hear of it.
+            if attempt.pool == SHARED_POOL:
+                await withdraw_work(bus, attempt, subjects.PLANNING, subjects.ASKING, subjects.JUDGING)
             return True
 
 

@@ -14,14 +14,17 @@ from cabbage_contracts.work import CallRetrying, ConductRun
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.reader import LogReader
 from cabbage_infra.bus.runs import last_life_event, planned_run
-from cabbage_infra.bus.topology import queued, withdraw_work
+from cabbage_infra.bus.topology import has_work_to_give, withdraw_work
 from cabbage_infra.bus.worker import Lane
 from cabbage_infra.models.interface import StoppingError
 from cabbage_ingest.attempts import end_attempt
-from cabbage_ingest.dispatch import ask_judges, ask_model, inherit_results
+from cabbage_ingest.dispatch import ask_judges, ask_model
+from cabbage_ingest.inheritance import inherit_results
 from cabbage_ingest.ledger import Ledger
 
 _TICK_SECONDS = 0.1
+# A consumer learns of new work a moment after it is stored, so one look is not enough.
+_IDLE_TICKS = 5
 _RUNS_AT_ONCE = 64
 
 
@@ -52,15 +55,16 @@ async def conduct(
     try:
         async with LogReader(bus, subjects.OUTCOMES, subjects.outcomes(attempt.run)) as reader:
             outcome = await _until_over(bus, ledger, reader, stopping)
-            if outcome == "cancelled":
+            _, last = await last_life_event(bus, attempt.run)
+            # An attempt that another has superseded must leave that one's work alone.
+            if outcome == "cancelled" and last and last.attempt == attempt:
                 await withdraw_work(bus, attempt, subjects.ASKING, subjects.JUDGING)
             if wind_down:
                 await wind_down()
             await _catch_up(bus, ledger, reader)
     finally:
         await retries.unsubscribe()
-    all_was_tried = outcome == "incomplete"
-    return "complete" if ledger.lacks_nothing() or (all_was_tried and ledger.has_enough()) else outcome
+    return outcome if ledger.lacking() else "complete"
 
 
 async def _until_over(bus: Bus, ledger: Ledger, reader: LogReader, stopping: asyncio.Event) -> Outcome:
@@ -71,6 +75,7 @@ async def _until_over(bus: Bus, ledger: Ledger, reader: LogReader, stopping: asy
     await withdraw_work(bus, attempt, *subjects.RUN_QUEUES)
     await _catch_up(bus, ledger, reader)
     dispatching = asyncio.create_task(_dispatch(bus, ledger))
+    idle_ticks = 0
     try:
         while not stopping.is_set():
             if not await _is_wanted(bus, attempt):
@@ -78,7 +83,8 @@ async def _until_over(bus: Bus, ledger: Ledger, reader: LogReader, stopping: asy
             await _catch_up(bus, ledger, reader)
             if dispatching.done():
                 dispatching.result()
-                if await _is_drained(bus, attempt):
+                idle_ticks = idle_ticks + 1 if await _is_idle(bus, attempt) else 0
+                if ledger.all_was_tried() or idle_ticks >= _IDLE_TICKS:
                     return "incomplete"
             await asyncio.sleep(_TICK_SECONDS)
         return "interrupted"
@@ -108,9 +114,9 @@ async def _is_wanted(bus: Bus, attempt: Attempt) -> bool:
     return isinstance(last, AttemptStarted) and last.attempt == attempt
 
 
-async def _is_drained(bus: Bus, attempt: Attempt) -> bool:
+async def _is_idle(bus: Bus, attempt: Attempt) -> bool:
     # Each stage queues the next before it acknowledges, so looking in order misses nothing.
     for queue in subjects.RUN_QUEUES:
-        if await queued(bus, queue, attempt):
+        if await has_work_to_give(bus, queue, attempt):
             return False
     return True

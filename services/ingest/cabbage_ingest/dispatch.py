@@ -1,17 +1,17 @@
 """Queueing the work that a run still lacks."""
 
 import asyncio
-from collections.abc import Iterator
 
 from cabbage_contracts import subjects
 from cabbage_contracts.calls import ModelSpec
-from cabbage_contracts.events import AnswerJudged, AnswerScored, Event, SlotResult
-from cabbage_contracts.runs import RunSpec
+from cabbage_contracts.events import AnswerScored, AttemptStarted
+from cabbage_contracts.runs import RunSpec, Slot
 from cabbage_contracts.work import AskModel, ScoreAnswer, verdicts_to_request
-from cabbage_infra.bus.client import Bus, now
+from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.reader import LogReader
-from cabbage_infra.bus.runs import planned_run, question_page
+from cabbage_infra.bus.runs import last_life_event, question_page, run_history
 from cabbage_infra.bus.topology import backlog, ensure_lane
+from cabbage_ingest.attempts import status_of
 from cabbage_ingest.ledger import Ledger
 from cabbage_ingest.prompts import ask
 
@@ -25,17 +25,21 @@ async def ask_model(bus: Bus, ledger: Ledger, model: ModelSpec) -> None:
     spec, attempt = ledger.spec, ledger.attempt
     lane = subjects.lane_of(model.name)
     await ensure_lane(bus, subjects.ASKING, attempt.pool, lane)
+    await _let_earlier_runs_ask(bus, ledger, model)
     for number in range(len(spec.manifest.page_starts)):
         page = await question_page(bus, spec.manifest, number)
         for repeat in range(1, spec.repeats + 1):
-            lacking = [q for q in page.questions if not ledger.has_answer(q.row, model.name, repeat)]
+            slots = ((q.question, Slot(row=q.row, model=model.name, repeat=repeat)) for q in page.questions)
+            lacking = [
+                ask(spec, attempt, page.id, question, slot, failed_before=ledger.failed_before(slot))
+                for question, slot in slots
+                if not ledger.has(slot)
+            ]
             while lacking and await backlog(bus, attempt, lane) >= _BACKLOG:
                 await asyncio.sleep(_LOOK_SECONDS)
             # A halted model is asked nothing more, but what it answered for other runs still counts.
             route = _reuse if ("answer", model.name) in ledger.halted else _queue
-            await asyncio.gather(
-                *(route(bus, ask(spec, attempt, page.id, q, model, repeat)) for q in lacking)
-            )
+            await asyncio.gather(*(route(bus, work) for work in lacking))
 
 
 async def ask_judges(bus: Bus, ledger: Ledger) -> None:
@@ -44,39 +48,33 @@ async def ask_judges(bus: Bus, ledger: Ledger) -> None:
     async with LogReader(bus, subjects.OUTCOMES, subjects.run_log("judge", attempt.run)) as reader:
         async for events in reader.events():
             await bus.publish_all(
-                request
+                request.model_copy(update={"failed_before": ledger.failed_before(event.slot, request.judge)})
                 for event in events
                 if isinstance(event, AnswerScored) and event.slot.is_in(ledger.spec)
                 for request in verdicts_to_request(ledger.spec, attempt, event)
-                if not ledger.has_verdict(event.slot, request.judge)
+                if not ledger.has(event.slot, request.judge)
             )
 
 
-async def inherit_results(bus: Bus, ledger: Ledger, parent_run: str) -> None:
-    """Link the parent's own results, so that not even a changed prompt could make them be paid for again."""
-    parent = (await planned_run(bus, parent_run)).spec
-    async with LogReader(bus, subjects.OUTCOMES, subjects.run_log("judge", parent_run)) as reader:
-        async for events in reader.events():
-            inherited = list(_inherited(ledger, parent, events))
-            await bus.publish_all(inherited)
-            for event in inherited:
-                ledger.apply(event)
+async def _let_earlier_runs_ask(bus: Bus, ledger: Ledger, model: ModelSpec) -> None:
+    """Two live runs that put the same questions to a model would move in step, and both pay for all."""
 
+    def asks_the_same(other: RunSpec) -> bool:
+        spec = ledger.spec
+        alike = (other.manifest, other.seed, other.protocol) == (spec.manifest, spec.seed, spec.protocol)
+        return alike and model in other.models and not other.answers_from
 
-def _inherited(ledger: Ledger, parent: RunSpec, events: list[Event]) -> Iterator[SlotResult]:
-    spec, run = ledger.spec, ledger.attempt.run
-    same_judges = {j.model.name for j in spec.judges if j in parent.judges and spec.rubrics == parent.rubrics}
-    for event in events:
-        if not isinstance(event, SlotResult) or not event.slot.is_in(spec):
-            continue
-        slot = event.slot
-        if isinstance(event, AnswerJudged):
-            lacking = event.judge in same_judges and not ledger.has_verdict(slot, event.judge)
-        else:
-            lacking = not ledger.has_answer(slot.row, slot.model, slot.repeat)
-        if lacking:
-            own = {"id": event.id.replace(event.run, run), "run": run, "cause": event.id, "at": now()}
-            yield event.model_copy(update=own)
+    async def began_earlier(run: str) -> bool:
+        sequence, last = await last_life_event(bus, run)
+        return isinstance(last, AttemptStarted) and sequence < ours and await status_of(bus, run) == "running"
+
+    ours, _ = await last_life_event(bus, ledger.attempt.run)
+    for other in await run_history(bus):
+        while asks_the_same(other.spec) and await began_earlier(other.run):
+            ledger.notice(
+                f"Run {other.run} is asking {model.name} these questions, so this run waits for it."
+            )
+            await asyncio.sleep(_LOOK_SECONDS * 5)
 
 
 async def _queue(bus: Bus, work: AskModel) -> None:

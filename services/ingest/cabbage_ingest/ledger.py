@@ -14,7 +14,8 @@ from cabbage_contracts.protocols import expected_score
 from cabbage_contracts.runs import Attempt, RunSpec, Slot
 from cabbage_contracts.work import LaneProgress, RunProgress
 
-_OPEN, _FAILED, _DONE, _DONE_BUT_FOR_VERDICTS = range(4)
+# A state only ever moves to the right.
+_OPEN, _FAILED_BEFORE, _FAILED, _DONE, _DONE_BUT_FOR_VERDICTS = range(5)
 _NOTICES = 20
 
 
@@ -38,6 +39,7 @@ class Ledger:
     def __post_init__(self) -> None:
         spec = self.spec
         slots = spec.manifest.size * spec.repeats
+        self._to_judge = 0
         self._notices: dict[str, None] = {}
         self._answers = {m.name: _Tally(slots, {m.name: bytearray(slots)}) for m in spec.models}
         self._verdicts = {
@@ -59,32 +61,42 @@ class Ledger:
                 self._mark(
                     event.slot, event.judge, _DONE, expected_score(event.scores[0].distribution, protocol)
                 )
-            case WorkFailed() if event.attempt == self.attempt:
-                self._mark(event.slot, event.judge, _FAILED)
+            case WorkFailed():
+                self._mark(
+                    event.slot, event.judge, _FAILED if event.attempt == self.attempt else _FAILED_BEFORE
+                )
             case ModelHalted() if event.attempt == self.attempt:
                 self.halted.add((event.role, event.model))
-                self._notice(f"{event.model} stopped: {event.message}")
+                self.notice(f"{event.model} stopped: {event.message}")
             case CapabilityLearnt():
-                self._notice(event.message)
+                self.notice(event.message)
+
+    def notice(self, text: str) -> None:
+        if len(self._notices) < _NOTICES:
+            self._notices[text] = None
 
     def count_retry(self, model: str) -> None:
         if tally := self._answers.get(model) or self._verdicts.get(model):
             tally.retries += 1
 
-    def has_answer(self, row: int, model: str, repeat: int) -> bool:
-        return self._answers[model].states[model][self._index(row, repeat)] >= _DONE
+    def has(self, slot: Slot, judge: str | None = None) -> bool:
+        """Whether the run has that answer, or that judge's verdict on it."""
+        return self._state(slot, judge) >= _DONE
 
-    def has_verdict(self, slot: Slot, judge: str) -> bool:
-        return self._verdicts[judge].states[slot.model][self._index(slot.row, slot.repeat)] == _DONE
+    def failed_before(self, slot: Slot, judge: str | None = None) -> bool:
+        return self._state(slot, judge) == _FAILED_BEFORE
 
-    def lacks_nothing(self) -> bool:
-        return all(tally.done == tally.total for tally in (*self._answers.values(), *self._verdicts.values()))
+    def lacking(self) -> int:
+        return sum(tally.total - tally.done for tally in (*self._answers.values(), *self._verdicts.values()))
 
-    def has_enough(self) -> bool:
-        """Whether a run that accepts missing answers has something to rank in every task."""
-        # A halt (a bad key, no quota) can be mended, so it is never accepted for good.
-        if not self.spec.accept_missing or self.halted:
-            return False
+    def all_was_tried(self) -> bool:
+        """Whether all that is lacking failed by itself, rather than being left by a halt or a stop."""
+        answered = all(tally.done + tally.failed == tally.total for tally in self._answers.values())
+        return answered and all(
+            tally.done + tally.failed >= self._to_judge for tally in self._verdicts.values()
+        )
+
+    def has_common_questions(self) -> bool:
         return all(any(map(self._everyone_has, task.rows)) for task in self.spec.manifest.tasks)
 
     def progress(self) -> RunProgress:
@@ -119,18 +131,19 @@ class Ledger:
             return
         states, index = tally.states[slot.model], self._index(slot.row, slot.repeat)
         before = states[index]
-        if before >= _DONE or before == state:
+        if before >= _DONE or before >= state:
             return
         states[index] = state
         tally.failed += (state == _FAILED) - (before == _FAILED)
         tally.done += state >= _DONE
+        self._to_judge += state == _DONE_BUT_FOR_VERDICTS
         if score is not None:
             tally.score_sum += score
             tally.score_count += 1
 
+    def _state(self, slot: Slot, judge: str | None) -> int:
+        tally = self._verdicts[judge] if judge else self._answers[slot.model]
+        return tally.states[slot.model][self._index(slot.row, slot.repeat)]
+
     def _index(self, row: int, repeat: int) -> int:
         return row * self.spec.repeats + repeat - 1
-
-    def _notice(self, text: str) -> None:
-        if len(self._notices) < _NOTICES:
-            self._notices[text] = None

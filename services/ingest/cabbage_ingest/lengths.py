@@ -33,6 +33,6 @@ def type_by_length(answers: Iterable[str]) -> tuple[QuestionType, str]:
     chosen: QuestionType = "long" if wordy * 3 > total else "short"
     scoring = "scored by a judge" if chosen == "long" else "scored by exact match"
     return chosen, (
-        f"rows without a type or options are read as `{chosen}` ({scoring}), since {wordy} of their {total} "
-        f"answers run to more than {SHORT_WORDS} words; --type overrides this"
+        f"rows without a type or options are read as `{chosen}` ({scoring}), since {wordy} of {total} "
+        f"had an answer of more than {SHORT_WORDS} words; --type overrides this"
     )

@@ -1,65 +1,87 @@
-"""How a new run relates to earlier ones: its generation of keys, and its parent."""
+"""How a new run relates to earlier ones: its generations of keys, and its parent."""
 
+import zlib
+from base64 import b64encode
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from cabbage_contracts.events import RunPlanned
 from cabbage_contracts.questions import QuestionType
 from cabbage_contracts.runs import Generation, JudgeSpec, Rubric, RunSpec
 
 
-def in_newest_generation(spec: RunSpec, history: Sequence[RunPlanned]) -> RunSpec:
-    newest = {
-        (g.role, g.model, g.task): g
-        for g in sorted((g for run in history for g in run.spec.generations), key=lambda g: g.number)
-    }
-    used = (newest.get((scope.role, scope.model, scope.task)) for scope in _scopes(spec, 1))
-    return spec.model_copy(update={"generations": tuple(filter(None, used))})
+class Renewal(NamedTuple):
+    """An earlier `--fresh` run, with a bit for each row of the new run that it asked too."""
+
+    spec: RunSpec
+    rows: int
+
+    @property
+    def number(self) -> int:
+        return max(generation.number for generation in self.spec.generations)
 
 
-def in_new_generation(spec: RunSpec, history: Sequence[RunPlanned]) -> RunSpec:
-    """Only this run's models on this run's tasks start afresh; nobody else's answers go stale."""
-    highest = max((g.number for run in history for g in run.spec.generations), default=0)
-    return spec.model_copy(update={"generations": _scopes(spec, highest + 1)})
+def shares_a_model(spec: RunSpec, other: RunSpec) -> bool:
+    return bool(_names(spec) & _names(other))
+
+
+def all_rows(spec: RunSpec) -> int:
+    return (1 << spec.manifest.size) - 1
+
+
+def in_newest_generations(spec: RunSpec, renewals: Sequence[Renewal]) -> RunSpec:
+    """Each question takes the last generation that asked it of that model, so `--fresh` stales no other."""
+    generations = []
+    for model in spec.models:
+        rows_by_number: dict[int, int] = {}
+        left = all_rows(spec)
+        for renewal in sorted(renewals, key=lambda renewal: -renewal.number):
+            if model.name in _names(renewal.spec) and (rows := renewal.rows & left):
+                rows_by_number[renewal.number] = rows_by_number.get(renewal.number, 0) | rows
+                left &= ~rows
+        generations += [
+            Generation(model=model.name, number=number, rows=_packed(spec, rows))
+            for number, rows in rows_by_number.items()
+        ]
+    return spec.model_copy(update={"generations": tuple(generations)})
+
+
+def in_generation(spec: RunSpec, number: int) -> RunSpec:
+    generations = tuple(Generation(model=model.name, number=number) for model in spec.models)
+    return spec.model_copy(update={"generations": generations})
+
+
+def would_finish(spec: RunSpec, renewal: RunSpec) -> bool:
+    """Whether a run, once complete, holds the answers that a `--fresh` run set out to get."""
+    return spec.manifest == renewal.manifest and all(g in spec.generations for g in renewal.generations)
 
 
 def parent_of(spec: RunSpec, history: Sequence[RunPlanned]) -> str | None:
-    """The latest run that this one extends with more models, judges or repeats."""
-    extended = [run for run in history if _extends(spec, run.spec)]
-    return spec.answers_from or (max(extended, key=lambda run: run.at).run if extended else None)
+    """The run that this one takes its answers from, or the last that it extends."""
+    extended = [run.run for run in history if _extends(spec, run.spec)]
+    return spec.answers_from or (extended[-1] if extended else None)
 
 
 def rejudged(
     parent: RunSpec,
-    judges: Collection[JudgeSpec],
+    kept: Collection[JudgeSpec],
+    added: Collection[JudgeSpec],
     rubrics: dict[QuestionType, Rubric],
-    history: Sequence[RunPlanned],
 ) -> RunSpec:
-    """The child run. Earlier judges stay, unless they are named again or the rubric changes under them."""
-    named = {judge.model.name for judge in judges}
-    kept = [j for j in parent.judges if j.model.name not in named] if rubrics == parent.rubrics else []
-    child = parent.model_copy(
-        update={
-            "judges": tuple(sorted((*kept, *judges), key=lambda judge: judge.model.name)),
-            "rubrics": rubrics,
-            "answers_from": parent.run_id,
-        }
+    judges = tuple(sorted((*kept, *added), key=lambda judge: judge.model.name))
+    return parent.model_copy(
+        update={"judges": judges, "rubrics": rubrics, "answers_from": parent.run_id, "accepted_missing": 0}
     )
-    newest = in_newest_generation(child, history).generations
-    generations = [g for g in parent.generations if not (g.role == "judge" and g.model in named)]
-    generations += [g for g in newest if g.role == "judge" and g.model in named]
-    return child.model_copy(update={"generations": tuple(generations)})
 
 
-def _scopes(spec: RunSpec, number: int) -> tuple[Generation, ...]:
-    tasks = [task.name for task in spec.manifest.tasks]
-    return (
-        *(Generation(role="answer", model=m.name, task=t, number=number) for m in spec.models for t in tasks),
-        *(
-            Generation(role="judge", model=j.model.name, task=t, number=number)
-            for j in spec.judges
-            for t in tasks
-        ),
-    )
+def _names(spec: RunSpec) -> set[str]:
+    return {model.name for model in spec.models}
+
+
+def _packed(spec: RunSpec, rows: int) -> str | None:
+    if rows == all_rows(spec):
+        return None
+    return b64encode(zlib.compress(rows.to_bytes(spec.manifest.size // 8 + 1, "little"))).decode()
 
 
 def _extends(spec: RunSpec, earlier: RunSpec) -> bool:
@@ -68,11 +90,5 @@ def _extends(spec: RunSpec, earlier: RunSpec) -> bool:
         and earlier.repeats <= spec.repeats
         and all(model in spec.models for model in earlier.models)
         and all(judge in spec.judges for judge in earlier.judges)
-        and all(spec.generation(g.role, g.model, g.task) == g.number for g in earlier.generations)
-        and all(earlier.generation("answer", g.model, g.task) == g.number for g in _shared(spec, earlier))
+        and earlier.generations == tuple(g for g in spec.generations if g.model in _names(earlier))
     )
-
-
-def _shared(spec: RunSpec, earlier: RunSpec) -> list[Generation]:
-    models = {model.name for model in earlier.models}
-    return [g for g in spec.generations if g.role == "answer" and g.model in models]

@@ -3,14 +3,17 @@
 from pydantic import JsonValue
 
 from cabbage_contracts.base import digest
-from cabbage_contracts.calls import Message, ModelSpec, Prompt
+from cabbage_contracts.calls import Message, Prompt
 from cabbage_contracts.protocols import RULES
 from cabbage_contracts.questions import LETTERS, Question
-from cabbage_contracts.runs import Attempt, PlannedQuestion, RunSpec, Slot
+from cabbage_contracts.runs import Attempt, RunSpec, Slot
 from cabbage_contracts.work import AskModel
 from cabbage_ingest.shuffling import shown_options
 
-# Editing a word here changes every answer's key, so users would pay for their answers again.
+# Raise it with any change to a prompt or the shuffle, so that no run mixes old prompts with new.
+# Such a change also changes the answers' keys, and users would pay for them again.
+PROMPT_VERSION = 1
+
 _WORDING = {
     "choice": ("Exactly one of the options is right.", "the letter of the right option"),
     "several": ("More than one of the options is right.", "a list of the letters of all the right options"),
@@ -21,20 +24,28 @@ _WORDING = {
 
 
 def ask(
-    spec: RunSpec, attempt: Attempt, cause: str, planned: PlannedQuestion, model: ModelSpec, repeat: int
+    spec: RunSpec,
+    attempt: Attempt,
+    cause: str,
+    question: Question,
+    slot: Slot,
+    *,
+    failed_before: bool = False,
 ) -> AskModel:
-    question = planned.question
+    model = next(model for model in spec.models if model.name == slot.model)
     shuffles = RULES[spec.protocol].shuffles_options
-    options = shown_options(question, spec.seed, repeat) if shuffles else question.options
-    prompt = answer_prompt(question, options)
+    options = shown_options(question, spec.seed, slot.repeat) if shuffles else question.options
+    prompt, generation = answer_prompt(question, options), spec.generation(slot.model, slot.row)
     return AskModel(
         attempt=attempt,
         cause=cause,
-        slot=Slot(row=planned.row, model=model.name, repeat=repeat),
-        key=digest("answer", prompt, model, repeat, spec.generation("answer", model.name, planned.task)),
+        slot=slot,
+        key=digest("answer", prompt, model, slot.repeat, generation),
         model=model,
         prompt=prompt,
         options=options,
+        generation=generation,
+        failed_before=failed_before,
     )
 
 

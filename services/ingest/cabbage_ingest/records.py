@@ -74,7 +74,7 @@ def parse(
         remarks.append(f"a `type` of `{declared}` in another letter case is read as `{declared}`")
     elif label and not declared:
         remarks.append(
-            f"a `type` other than {', '.join(TYPES)} is read as a category (as metadata, beside one)"
+            f"a `type` other than {', '.join(TYPES)} is read as a category (as metadata, if the row has one)"
         )
         if category:
             unknown["type"] = label

@@ -1,5 +1,6 @@
 """What reading a source yields."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ class Problem:
     message: str
 
     def __str__(self) -> str:
-        place = self.source if self.line is None else f"{self.source}:{self.line}"
+        place = _shown(self.source) if self.line is None else f"{_shown(self.source)}:{self.line}"
         return f"{place}: {self.message}"
 
 
@@ -28,7 +29,7 @@ class Notice:
     message: str
 
     def __str__(self) -> str:
-        return f"{self.source}: {self.message}"
+        return f"{_shown(self.source)}: {self.message}"
 
 
 @dataclass(frozen=True)
@@ -64,3 +65,7 @@ def layout_of(row: Row) -> dict[str, Any]:
         "images": [image.name for image in row.image_files],
         **{field: value for field, value in optional.items() if value},
     }
+
+
+def _shown(source: str) -> str:
+    return source.removeprefix(f"{Path.cwd()}{os.sep}")

@@ -5,8 +5,9 @@ import json
 import sqlite3
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -31,7 +32,8 @@ class Staging:
         self._spool.executescript(
             "CREATE TABLE seen (line, type, rank, question, files);"
             "CREATE TABLE chosen (row INTEGER PRIMARY KEY, task, source, line, type, question, files);"
-            "CREATE TABLE ties (tie, row)"
+            "CREATE TABLE ties (tie, row);"
+            "CREATE TABLE elsewhere (likeness PRIMARY KEY)"
         )
         self.problems: list[Problem] = []
         self.notices: list[Notice] = []
@@ -89,12 +91,11 @@ class Staging:
         done, last = 0, -1
         with ThreadPoolExecutor(4) as pool:
             while batch := self._spool.execute(query, (last,)).fetchall():
-                self._spool.executemany(
-                    "UPDATE chosen SET question = ? WHERE row = ?", pool.map(with_images, batch)
-                )
+                for prepared in pool.map(with_images, batch):
+                    self._spool.execute("UPDATE chosen SET question = ? WHERE row = ?", prepared)
+                    on_progress(done := done + 1, total)
                 intake.save()
-                done, last = done + len(batch), batch[-1][0]
-                on_progress(done, total)
+                last = batch[-1][0]
 
     def manifest(self) -> Manifest:
         content = hashlib.sha256()
@@ -102,15 +103,11 @@ class Staging:
         page_bytes = 0
         for row, task, line, question in self._chosen():
             encoded = question.encode()
-            content.update(json.dumps([task, line]).encode() + encoded)
-            if (
-                not page_starts
-                or row - page_starts[-1] >= _PAGE_ROWS
-                or page_bytes + len(encoded) > _PAGE_BYTES
-            ):
-                page_starts.append(row)
-                page_bytes = 0
+            content.update(json.dumps([task, line, self._clusters[row]]).encode() + encoded)
             page_bytes += len(encoded)
+            if not page_starts or row - page_starts[-1] >= _PAGE_ROWS or page_bytes > _PAGE_BYTES:
+                page_starts.append(row)
+                page_bytes = len(encoded)
         return Manifest(
             digest=digest(content.hexdigest(), page_starts),
             tasks=tuple(self.tasks),
@@ -118,18 +115,29 @@ class Staging:
         )
 
     def pages(self, manifest: Manifest) -> Iterator[tuple[PlannedQuestion, ...]]:
-        clusters = self._find_clusters()
         for _, page in groupby(self._chosen(), key=lambda chosen: manifest.page_of(chosen[0])):
             yield tuple(
                 PlannedQuestion(
                     row=row,
                     task=task,
                     line=line,
-                    cluster=clusters[row],
+                    cluster=self._clusters[row],
                     question=Question.model_validate_json(question),
                 )
                 for row, task, line, question in page
             )
+
+    async def rows_among(self, others: AsyncIterable[Question]) -> int:
+        """A bit for each row that asks what one of the others does."""
+        self._spool.execute("DELETE FROM elsewhere")
+        async for other in others:
+            self._spool.execute("INSERT OR IGNORE INTO elsewhere VALUES (?)", (_likeness(other),))
+        bits = bytearray(self._size // 8 + 1)
+        for row, _, _, question in self._chosen():
+            likeness = _likeness(Question.model_validate_json(question))
+            if self._spool.execute("SELECT 1 FROM elsewhere WHERE likeness = ?", (likeness,)).fetchone():
+                bits[row // 8] |= 1 << row % 8
+        return int.from_bytes(bits, "little")
 
     def _chosen(self) -> Iterator[tuple[int, str, int, str]]:
         return self._spool.execute("SELECT row, task, line, question FROM chosen ORDER BY row")
@@ -143,14 +151,12 @@ class Staging:
             else:
                 self.notices.append(found)
 
-    def _find_clusters(self) -> "array[int]":
+    @cached_property
+    def _clusters(self) -> "array[int]":
+        questions = ((row, Question.model_validate_json(question)) for row, _, _, question in self._chosen())
         self._spool.executemany(
             "INSERT INTO ties VALUES (?, ?)",
-            (
-                (tie, row)
-                for row, task, _, question in self._chosen()
-                for tie in _ties(task, json.loads(question))
-            ),
+            ((tie, row) for row, question in questions for tie in _ties(question)),
         )
         tied = groupby(self._spool.execute("SELECT tie, row FROM ties ORDER BY tie"), key=itemgetter(0))
         return clusters_of(self._size, ((row for _, row in rows) for _, rows in tied))
@@ -175,14 +181,15 @@ def clusters_of(size: int, groups: Iterable[Iterable[int]]) -> "array[int]":
     return array("i", map(root, range(size)))
 
 
-def _ties(task: str, question: dict[str, list[dict[str, str]]]) -> list[str]:
-    """What makes two rows less than independent: an image in common, or one prompt and so one answer."""
-    if images := question.get("images"):
-        return [task + image["blob"][:24] for image in images]
-    return [
-        task
-        + digest([question.get(part) for part in ("text", "options", "context", "location", "date")])[:24]
-    ]
+def _ties(question: Question) -> list[str]:
+    """What makes two rows less than independent: an image in common, or asking the same thing."""
+    return [image.blob[:24] for image in question.images] or [_likeness(question)]
+
+
+def _likeness(question: Question) -> str:
+    """The same for questions that look the same to a model, whatever their file, id or key."""
+    images = [image.original for image in question.images]
+    return digest(question.type, question.posed, question.options, images)[:24]
 
 
 def _spooled(row: Row, seed: int) -> tuple[int, str, str, str, str | None]:

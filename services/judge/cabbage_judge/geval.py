@@ -1,7 +1,7 @@
 """G-Eval: the calls behind one verdict. Each is recorded by itself, so a crash repeats none that finished."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from cabbage_contracts import subjects
@@ -35,6 +35,7 @@ class Judging:
         self._judge = next(judge for judge in self.spec.judges if judge.model.name == self.work.judge)
         self._question = self.planned.question
         self._rubric = self.spec.rubrics[self._question.type]
+        self._generation = self.spec.generation(self.work.slot.model, self.work.slot.row)
         self._reply_keys: list[str] = []
 
     async def verdict(self) -> AnswerJudged:
@@ -90,16 +91,18 @@ class Judging:
     async def _analyses(self) -> dict[str, str]:
         """Its key leaves out the candidate, so all models and repeats share one."""
         prompt = prompts.analysis_prompt(self._rubric, self._question)
-        replied = await self._reply(prompt, _read_analyses, trial=None, want_logprobs=False)
+        replied = await self._reply(prompt, _read_analyses, trial="", want_logprobs=False)
         return {key: read_prose(replied.reply.text, key) or "" for key in prompts.SHARED_ANALYSES}
 
     async def _samples(self, prompt: Prompt, read: ReadScores) -> tuple[JudgeReplied, dict[str, list[int]]]:
         """The first reply, and by criterion the score that each reply stated."""
         count = self._judge.samples
         # At temperature 0 the same words get the same verdict, whoever wrote them.
-        answer = None if self._judge.model.temperature == 0 else self.work.key
+        answer = "" if self._judge.model.temperature == 0 else self.work.key
         replies = [
-            await self._reply(prompt, read, (answer, sample if count > 1 else None), want_logprobs=count == 1)
+            await self._reply(
+                prompt, read, f"{answer}#{sample}" if count > 1 else answer, want_logprobs=count == 1
+            )
             for sample in range(count)
         ]
         stated: dict[str, list[int]] = {}
@@ -110,23 +113,24 @@ class Judging:
                 stated.setdefault(criterion, []).append(score.score)
         return replies[0], stated
 
-    async def _reply(
-        self, prompt: Prompt, read: ReadScores, trial: object, want_logprobs: bool
-    ) -> JudgeReplied:
+    async def _reply(self, prompt: Prompt, read: ReadScores, trial: str, want_logprobs: bool) -> JudgeReplied:
         model = self._judge.model
-        key = digest(
-            "judge", prompt, model, trial, self.spec.generation("judge", model.name, self.planned.task)
-        )
+        key = digest("judge", prompt, model, trial, self._generation)
         self._reply_keys.append(key)
-        pay = partial(self._pay, key, prompt, read, want_logprobs)
+        request = ModelRequest(
+            model,
+            prompt,
+            want_logprobs=want_logprobs,
+            may_probe=True,
+            failed_before=self.work.failed_before,
+            seed=int(key[:8], 16),
+        )
+        pay = partial(self._pay, key, trial, request, read)
         return await self.calls.once(subjects.VERDICTS, subjects.verdict(key), JudgeReplied, pay)
 
-    async def _pay(self, key: str, prompt: Prompt, read: ReadScores, want_logprobs: bool) -> JudgeReplied:
-        model, tries = self._judge.model, 0
+    async def _pay(self, key: str, trial: str, request: ModelRequest, read: ReadScores) -> JudgeReplied:
+        tries = 0
         while True:
-            request = ModelRequest(
-                model, prompt, want_logprobs=want_logprobs, may_probe=True, seed=int(key[:8], 16) + tries
-            )
             completion = await self.calls.complete(self.work.attempt, request)
             reply, logprobs, tries = completion.reply, completion.logprobs, tries + 1
             scores = read(reply.text) if reply.finish == "stop" else None
@@ -136,8 +140,10 @@ class Judging:
                 cause=self.work.cause,
                 at=now(),
                 key=key,
-                model=model,
-                prompt=prompt,
+                generation=self._generation,
+                trial=trial,
+                model=self._judge.model,
+                prompt=request.prompt,
                 reply=reply,
                 candidates={
                     criterion: candidates_at(logprobs, reply.text, stated.key_start, stated.digit)
@@ -149,10 +155,11 @@ class Judging:
                 return replied
             fault = reply.fault or "unreadable"
             await self.calls.discard(replied, fault)
+            cap = request.model.max_tokens
             if tries >= _MOST_TRIES[fault]:
-                raise CallError("bad_verdict", _complaint(fault, model.max_tokens))
-            if fault == "cut_off":
-                model = model.model_copy(update={"max_tokens": model.max_tokens * 2})
+                raise CallError("bad_verdict", _complaint(fault, cap))
+            model = request.model.model_copy(update={"max_tokens": cap * 2 if fault == "cut_off" else cap})
+            request = replace(request, model=model, seed=request.seed + 1)
 
 
 def _complaint(fault: str, max_tokens: int) -> str:

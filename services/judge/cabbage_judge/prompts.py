@@ -78,7 +78,13 @@ def simple_prompt(rubric: Rubric, criterion: Criterion, question: Question, cand
     for example in rubric.examples:
         turns.append(case(f"Question: {example.question}", example.expert, example.candidate))
         turns.append(str(example.scores[criterion.name]))
-    turns.append(case(question.posed, question.answers[0], candidate))
+    turns.append(
+        case(
+            question.posed,
+            " Or: ".join(dict.fromkeys(question.answers + question.accepted_answers)),
+            candidate,
+        )
+    )
     scale = f"Give one digit, from 1 ({criterion.levels[0]}) to 5 ({criterion.levels[4]})"
     turns[0] = f"{criterion.description} {scale}\n\n{turns[0]}"
     messages = (Message(role="assistant" if n % 2 else "user", text=text) for n, text in enumerate(turns))

@@ -68,6 +68,7 @@ def _scored(work: ScoreAnswer, question: Question, given: AnswerGiven | None) ->
         answer=reading.answer,
         letters=reading.letters,
         unusable=reading.unusable,
+        free_text=reading.free_text,
         metric=MATCH_METRICS.get(question.type),
         right=is_right(question, given.options, reading),
     )

@@ -12,7 +12,6 @@ from sqlalchemy import Connection, Row, Select, Table, and_, select
 
 from cabbage_contracts.questions import Question
 from cabbage_contracts.runs import RunSpec
-from cabbage_infra.errors import InputError
 from cabbage_report.plain_text import spreadsheet_cell
 from cabbage_report.reports import RunRecord
 from cabbage_report.tables import answers, calls, failures, questions, scores, verdicts
@@ -74,11 +73,8 @@ def write_csv(rows: Iterable[dict[str, Any]], output: IO[bytes]) -> None:
 
 
 def write_parquet(rows: Iterable[dict[str, Any]], output: IO[bytes]) -> None:
-    try:
-        import pyarrow as arrow
-        from pyarrow import parquet
-    except ImportError as error:
-        raise InputError("Parquet needs the `parquet` extra: pip install pyarrow") from error
+    import pyarrow as arrow
+    from pyarrow import parquet
 
     def type_of(name: str) -> object:
         if name in _WHOLE_NUMBERS:

@@ -3,28 +3,85 @@
 import csv
 import io
 import json
-from collections.abc import Callable, Iterator, Sequence
+import re
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from textwrap import wrap
 
+from cabbage_contracts.protocols import RULES
 from cabbage_report.plain_text import aligned, latex, markdown, one_line, spreadsheet_cell
 from cabbage_report.results import Calls, Report, Result
+
+_NAMES = ("category", "type", "image_count", "metric", "role", "model")
+_WORDS = (*_NAMES, "letters", "method")
+_INDENT = "  "
 
 
 @dataclass(frozen=True)
 class _Table:
     title: str
-    rows: list[list[str]]  # The first is the header.
-    numeric: set[int]
+    columns: dict[str, list[str]]
+
+    @property
+    def rows(self) -> list[Sequence[str]]:
+        """The first is the header."""
+        return [list(self.columns), *zip(*self.columns.values(), strict=True)]
+
+    @property
+    def numeric(self) -> set[int]:
+        return {index for index, name in enumerate(self.columns) if name not in _WORDS}
+
+    def only(self, names: Collection[str]) -> "_Table":
+        return _Table(self.title, {name: cells for name, cells in self.columns.items() if name in names})
+
+    def lines(self) -> list[str]:
+        return [_INDENT + line for line in aligned(self.rows, self.numeric)]
+
+    def fits(self, width: int) -> bool:
+        return max(map(len, self.lines())) <= width
 
 
-def as_text(report: Report) -> str:
-    lines = [_headline(report)]
-    for table in _tables(report):
-        lines += ["", one_line(table.title), *(f"  {line}" for line in aligned(table.rows, table.numeric))]
+def as_text(report: Report, width: int | None = None) -> str:
+    """With a `width`, wide tables are folded to fit a terminal; no figure is left out."""
+
+    def wrapped(text: str, first: str = "") -> list[str]:
+        return wrap(
+            one_line(text),
+            width or sys.maxsize,
+            initial_indent=first,
+            subsequent_indent=" " * len(first),
+            break_on_hyphens=False,
+            break_long_words=False,
+        )
+
+    lines, tables = wrapped(_headline(report)), list(_tables(report))
+    models = {row.model for row in report.results} | {row.model for row in report.spend}
+    if width and len(models) == 1 and not all(table.fits(width) for table in tables):
+        lines += wrapped(f"Model: {models.pop()}")
+        tables = [table.only(table.columns.keys() - {"model", "rank"}) for table in tables]
+    for table in tables:
+        lines += ["", *wrapped(table.title)]
+        for number, part in enumerate(_folded(table, width) if width else [table]):
+            lines += [""] * (number > 0) + part.lines()
     if report.notes:
-        lines += ["", "Notes", *(f"  - {one_line(note)}" for note in report.notes)]
+        lines += ["", "Notes", *(line for note in report.notes for line in wrapped(note, f"{_INDENT}- "))]
     return "\n".join(lines)
+
+
+def _folded(table: _Table, width: int) -> Iterator[_Table]:
+    """Columns that don't fit go into further tables, which repeat those that tell the rows apart."""
+    names = [name for name in table.columns if name in _NAMES]
+    part, has_figures = [*names], False
+    for name in table.columns:
+        if name not in names:
+            if has_figures and not table.only([*part, name]).fits(width):
+                yield table.only(part)
+                part = [label for label in names if len(set(table.columns[label])) > 1]
+            part.append(name)
+            has_figures = name != "rank"
+    yield table.only(part)
 
 
 def as_markdown(report: Report) -> str:
@@ -39,11 +96,15 @@ def as_markdown(report: Report) -> str:
 def as_latex(report: Report) -> str:
     lines = [f"{latex(_headline(report))}\n"]
     for table in _tables(report):
-        header, *rows = (" & ".join(map(latex, row)) + r" \\" for row in table.rows)
+        header, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in table.rows)
         columns = "".join("r" if index in table.numeric else "l" for index in range(len(table.rows[0])))
         lines += [rf"\paragraph{{{latex(table.title)}}}\mbox{{}}", "", rf"\begin{{tabular}}{{{columns}}}"]
         lines += [r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""]
     return "\n".join([*lines, *(f"{latex(note)}\n" for note in report.notes)]).rstrip()
+
+
+def _latex_cell(text: str) -> str:
+    return text.replace("-", "--") if re.fullmatch(r"[\d.]*-[\d.]*", text) else latex(text)
 
 
 def as_csv(report: Report) -> str:
@@ -52,9 +113,13 @@ def as_csv(report: Report) -> str:
     }
     rows = []
     for result in report.to_dict()["results"]:
-        low, high = result.pop("ci95") or (None, None)
-        counts = {name: json.dumps(result[name]) for name in ("letters", "methods")}
-        rows.append(about | result | counts | {"ci95_low": low, "ci95_high": high})
+        row = dict(about)
+        for name, value in result.items():
+            if name == "ci95":
+                row["ci95_low"], row["ci95_high"] = value or (None, None)
+            else:
+                row[name] = json.dumps(value) if isinstance(value, dict) else value
+        rows.append(row)
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     writer.writerows([rows[0] if rows else about, *(map(spreadsheet_cell, row.values()) for row in rows)])
@@ -79,7 +144,8 @@ def _tables(report: Report) -> Iterator[_Table]:
     for task, of_task in groupby(report.results, key=lambda result: result.task):
         by_judge = sorted(of_task, key=lambda result: result.judge or "")
         for judge, results in groupby(by_judge, key=lambda result: result.judge):
-            title = f"{task}, scored 1-5 by {judge}" if judge else task
+            tasks = "All tasks" if report.by == "model" else task
+            title = f"{tasks}, scored 1-5 by {judge}" if judge else tasks
             yield _table(title, [_cells(report, result) for result in results])
     if report.spend:
         yield _table(
@@ -92,14 +158,18 @@ def _tables(report: Report) -> Iterator[_Table]:
 
 
 def _table(title: str, rows: Sequence[dict[str, str]]) -> _Table:
-    header = [name for name in rows[0] if any(row[name] for row in rows)]
-    words = {"category", "type", "image_count", "metric", "model", "role", "letters", "method"}
-    numeric = {index for index, name in enumerate(header) if name not in words}
-    return _Table(title, [header, *([row[name] for name in header] for row in rows)], numeric)
+    return _Table(
+        title, {name: [row[name] for row in rows] for name in rows[0] if any(row[name] for row in rows)}
+    )
 
 
 def _cells(report: Report, r: Result) -> dict[str, str]:
     digits = 2 if r.judge else 3
+    leaves_some_out = report.accept_missing or not RULES[report.protocol].counts_unusable
+    over_repeats = (
+        "" if r.repeats_mean is None else f"{r.repeats_mean:.{digits}f} ± {r.repeats_margin:.{digits}f}"
+    )
+    methods = " ".join(f"{name}:{count}" for name, count in r.methods.items())
     return {
         **({report.by: r.group} if r.group else {}),
         "metric": r.metric,
@@ -107,18 +177,16 @@ def _cells(report: Report, r: Result) -> dict[str, str]:
         "model": r.model,
         "score": "-" if r.mean is None else f"{r.mean:.{digits}f}",
         "95% interval": f"{r.ci95[0]:.{digits}f}-{r.ci95[1]:.{digits}f}" if r.ci95 else "-",
-        "over repeats": ""
-        if r.repeats_mean is None
-        else f"{r.repeats_mean:.{digits}f} ± {r.repeats_margin:.{digits}f}",
-        "chance": "" if r.chance is None else f"{r.chance:.3f}",
         "coverage": f"{r.planned - r.missing}/{r.planned}",
-        "in common": str(r.questions) if report.accept_missing else "",
         "unusable": str(r.unusable or ""),
-        "tokens in/out": _tokens(r.input_tokens, r.output_tokens),
+        "in mean": str(r.questions) if leaves_some_out else "",
+        "chance": "" if r.chance is None else f"{r.chance:.3f}",
+        "over repeats": over_repeats,
+        "tokens in/out": _tokens(r.input_tokens, r.output_tokens)
+        if r.input_tokens or r.missing < r.planned
+        else "-",
         "letters": " ".join(f"{letter}:{count}" for letter, count in r.letters.items()),
-        "method": " ".join(f"{name}:{count}" for name, count in r.methods.items())
-        if len(r.methods) > 1
-        else "",
+        "method": methods if len(r.methods) > 1 else "",
     }
 
 
@@ -133,6 +201,6 @@ def _tokens(*counts: int | None) -> str:
 
 
 def _short(count: int) -> str:
-    if count < 10_000:
+    if count < 1000:
         return str(count)
     return f"{count / 1000:.1f}k" if count < 999_950 else f"{count / 1e6:.2f}M"

@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, and_, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Row, ScalarSelect, and_, exists, func, select, tuple_
 
 from cabbage_contracts.protocols import RULES
 from cabbage_report.leaderboard import View
@@ -21,7 +22,19 @@ from cabbage_report.tables import (
     verdicts,
 )
 
-_METHODS = {"logprobs": "weighted by logprobs", "sampled": "sampled", "stated": "stated (no logprobs)"}
+_METHODS = {
+    "logprobs": "weighted by logprobs",
+    "sampled": "sampled",
+    "stated": "stated, for want of logprobs of a score",
+}
+_CAUSES = {
+    "auth": "key refused",
+    "quota": "quota used up",
+    "not_found": "model not found",
+    "rate_limit": "rate limit",
+    "bad_request": "request refused",
+    "bad_verdict": "no usable verdict",
+}
 
 
 def notes_on(connection: Connection, view: View, results: Sequence[Result]) -> Iterator[str]:
@@ -34,23 +47,41 @@ def notes_on(connection: Connection, view: View, results: Sequence[Result]) -> I
         yield (
             "Missing answers were accepted: each score is over the questions that all models have."
             if view.accept_missing
-            else "Rows with missing answers are not ranked, and their scores cover only what is there."
+            else "A score with missing answers covers only those that are there, and is not ranked."
         )
-        yield from _why_missing(connection, view.run)
+        yield from _why_missing(connection, view)
     yield from _unusable(connection, view)
     yield from _judging(connection, view)
-    learnt = select(capabilities.c.message).where(capabilities.c.run == view.run).distinct()
-    yield from sorted(connection.scalars(learnt))
+    yield from _free_text(connection, view.run)
+    yield from _learnt(connection, view.run)
     yield from _changes_of_model(connection, view.run)
     if count := connection.scalar(select(func.count()).where(quarantine.c.subject.endswith(f".{view.run}"))):
         yield f"Messages of this run in quarantine: {count}. `cabbage status {view.run}` shows them."
 
 
-def _why_missing(connection: Connection, run: str) -> Iterator[str]:
-    latest = select(func.max(attempts.c.attempt)).where(attempts.c.run == run).scalar_subquery()
-    halted = select(halts).where(halts.c.run == run, halts.c.attempt == latest).order_by(halts.c.model)
-    for halt in connection.execute(halted):
-        yield f"{'The judge ' * (halt.role == 'judge')}{halt.model} stopped ({halt.cause}): {halt.message}"
+def halts_of(connection: Connection, run: str) -> Sequence[Row[*tuple[Any, ...]]]:
+    """The models and judges that stopped in the run's last attempt."""
+    halted = select(halts).where(halts.c.run == run, halts.c.attempt == _last_attempt(run))
+    return connection.execute(halted.order_by(halts.c.model, halts.c.role)).all()
+
+
+def _last_attempt(run: str) -> ScalarSelect[int]:
+    return select(func.max(attempts.c.attempt)).where(attempts.c.run == run).scalar_subquery()
+
+
+def _answer_count(connection: Connection, run: str) -> int:
+    return connection.execute(select(func.count()).where(answers.c.run == run)).scalar_one()
+
+
+def _why_missing(connection: Connection, view: View) -> Iterator[str]:
+    run, spec = view.run, view.spec
+    for halt in halts_of(connection, run):
+        who = f"The judge {halt.model}" if halt.role == "judge" else halt.model
+        yield f"{who} stopped ({_CAUSES.get(halt.cause, halt.cause)}): {halt.message}"
+    if spec.accepted_missing:
+        yield f"This is run {spec.answers_from} as it stood. That run paid for the calls, and can be resumed."
+    elif spec.answers_from and _answer_count(connection, run) < spec.planned_answers:
+        yield f"Rejudging asks for no answers. To get them, finish run {spec.answers_from} and rejudge it."
 
     f = failures.c
 
@@ -62,12 +93,12 @@ def _why_missing(connection: Connection, run: str) -> Iterator[str]:
     )
     by_cause = (
         select(f.model, f.judge, f.cause, func.count(), func.min(f.message))
-        .where(f.run == run, f.attempt == latest, ~mended)
+        .where(f.run == run, f.attempt == _last_attempt(run), ~mended)
         .group_by(f.model, f.judge, f.cause)
     )
     for model, judge, cause, count, message in sorted(connection.execute(by_cause)):
         what = f"verdicts from {judge}" if judge else "answers"
-        yield f"{model} lacks {count} of its {what} ({cause.replace('_', ' ')}): {message}"
+        yield f"{model} lacks {count} of its {what} ({_CAUSES.get(cause, cause)}): {message}"
 
 
 def _unusable(connection: Connection, view: View) -> Iterator[str]:
@@ -84,6 +115,19 @@ def _unusable(connection: Connection, view: View) -> Iterator[str]:
         listed = ", ".join(f"{count} {reason.replace('_', ' ')}" for reason, count in counts.items())
         advice = " A higher --max-tokens may let it finish." if "cut_off" in counts else ""
         yield f"Unusable answers of {model} {effect}: {listed}.{advice}"
+
+
+def _free_text(connection: Connection, run: str) -> Iterator[str]:
+    query = select(answers.c.model, func.count()).where(answers.c.run == run, answers.c.free_text)
+    for model, count in sorted(connection.execute(query.group_by(answers.c.model))):
+        yield f"{model} ignored the JSON format in {count} of its answers, which were read as plain text."
+
+
+def _learnt(connection: Connection, run: str) -> list[str]:
+    """Also from the runs that paid for what this one reuses, since the same caveats hold."""
+    payers = select(calls.c.run, calls.c.model).where(linked_by(run)).distinct()
+    relevant = (capabilities.c.run == run) | tuple_(capabilities.c.run, capabilities.c.model).in_(payers)
+    return sorted(connection.scalars(select(capabilities.c.message).where(relevant).distinct()))
 
 
 def _judging(connection: Connection, view: View) -> Iterator[str]:

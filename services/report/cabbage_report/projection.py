@@ -56,7 +56,7 @@ def rows_for(event: events.Event) -> Iterator[NewRow]:
         case events.ModelHalted():
             yield tables.halts, run | _failure(event) | {"role": event.role, "model": event.model}
         case events.CapabilityLearnt():
-            yield tables.capabilities, run | {"id": event.id, "message": event.message}
+            yield tables.capabilities, run | {"id": event.id, "model": event.model, "message": event.message}
         case events.WorkQuarantined():
             row = {"id": event.id, "subject": event.original_subject, "reason": event.reason}
             yield tables.quarantine, row | {"payload": event.payload}
@@ -113,6 +113,7 @@ def _scored(event: events.AnswerScored) -> Iterator[NewRow]:
         "key": event.answer_key,
         "letters": event.letters,
         "unusable": event.unusable,
+        "free_text": event.free_text,
         "answer": event.answer,
     }
     yield tables.answers, slot | read

@@ -7,13 +7,14 @@ from typing import Any
 from sqlalchemy import Connection, Table, func, select
 
 from cabbage_contracts.protocols import Protocol
+from cabbage_contracts.questions import JUDGED_TYPES
 from cabbage_contracts.runs import RunSpec, Status
 from cabbage_infra.errors import InputError
 from cabbage_report.leaderboard import View, leaderboard
-from cabbage_report.notes import notes_on
+from cabbage_report.notes import halts_of, notes_on
 from cabbage_report.results import Report
 from cabbage_report.spend import spend_of
-from cabbage_report.tables import answers, quarantine, runs, verdicts
+from cabbage_report.tables import answers, quarantine, questions, runs, verdicts
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,10 @@ def report_on(
     accept_missing: bool = False,
 ) -> Report:
     spec = record.spec
-    view = View(record.run, spec, protocol or spec.protocol, by, accept_missing or spec.accept_missing)
+    view = View(record.run, spec, protocol or spec.protocol, by, accept_missing or spec.accepted_missing > 0)
     results = leaderboard(connection, view)
     # The log may call it complete while a result sits in quarantine here.
-    if status == "complete" and not spec.accept_missing and any(result.missing for result in results):
+    if status == "complete" and not spec.accepted_missing and any(result.missing for result in results):
         status = "incomplete"
     return Report(
         run=record.run,
@@ -75,6 +76,7 @@ def report_on(
         repeats=spec.repeats,
         by=by,
         spend=tuple(spend_of(connection, record.run)),
+        halted=tuple(dict.fromkeys(halt.model for halt in halts_of(connection, record.run))),
         notes=tuple(notes_on(connection, view, results)),
     )
 
@@ -95,6 +97,18 @@ def coverage_of(connection: Connection, record: RunRecord) -> list[Coverage]:
         ),
         *(Coverage("judge", name, judged[name], spec.planned_verdicts // len(judges)) for name in judges),
     ]
+
+
+def finished_judges(connection: Connection, record: RunRecord) -> set[str]:
+    """Those that have given a verdict on every answer of the run that needs one."""
+    to_judge = (
+        select(func.count())
+        .join_from(answers, questions, answers.c.row == questions.c.row)
+        .where(answers.c.run == record.run, questions.c.manifest == record.spec.manifest.digest)
+        .where(questions.c.type.in_(JUDGED_TYPES))
+    )
+    needed = connection.execute(to_judge).scalar_one()
+    return {c.model for c in coverage_of(connection, record) if c.role == "judge" and c.done >= needed}
 
 
 def quarantined(connection: Connection) -> list[dict[str, str]]:

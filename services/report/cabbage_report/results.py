@@ -64,6 +64,7 @@ class Report:
     repeats: int
     by: str
     spend: tuple[Spend, ...]
+    halted: tuple[str, ...]
     notes: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
@@ -74,7 +75,11 @@ class Report:
             row | {"ci95": row["ci95"] and list(row["ci95"])} | ({self.by: row["group"]} if breakdown else {})
             for row in fields["results"]
         ]
-        return fields | {"results": results, "spend": list(fields["spend"]), "notes": list(self.notes)}
+        return (
+            fields
+            | {name: list(fields[name]) for name in ("spend", "halted", "notes")}
+            | {"results": results}
+        )
 
     def __repr__(self) -> str:
         from cabbage_report.formats import as_text

@@ -1,23 +1,33 @@
 """The reporter: keeps the read models up with the log, a batch to a transaction."""
 
 import asyncio
+import hashlib
 import logging
 from collections import defaultdict
 from contextlib import AsyncExitStack, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Table, select, update
+from sqlalchemy import Connection, Table, delete, select
 
 from cabbage_contracts import subjects
+from cabbage_contracts.subjects import Stream
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.reader import LogReader, Stored
 from cabbage_infra.errors import ServiceError
 from cabbage_report.database import Database, insert_new
 from cabbage_report.projection import rows_for_stored
-from cabbage_report.tables import cursors
+from cabbage_report.tables import cursors, metadata
 
 _REST_SECONDS = 0.5
 _log = logging.getLogger("cabbage")
+
+
+class _Cursor(NamedTuple):
+    sequence: int
+    fingerprint: str
+
+
+_START = _Cursor(0, "")
 
 
 async def catch_up(bus: Bus, database: Database, log: str) -> None:
@@ -29,60 +39,84 @@ async def catch_up(bus: Bus, database: Database, log: str) -> None:
 
 async def follow(bus: Bus, database: Database, log: str, stopping: asyncio.Event) -> None:
     async with AsyncExitStack() as stack:
-        readers = {s.name: await stack.enter_async_context(LogReader(bus, s)) for s in subjects.LOG}
+        readers = {s: await stack.enter_async_context(LogReader(bus, s)) for s in subjects.LOG}
         complaint = ""
         while not stopping.is_set():
             try:
-                await _apply_new(readers, database, log)
+                await _apply_new(bus, readers, database, log)
             except ServiceError as error:
                 # The log keeps everything, so the run goes on while the database is away.
                 if complaint != str(error):
                     _log.warning("%s", complaint := str(error))
             with suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), _REST_SECONDS)
-        await _apply_new(readers, database, log)
+        await _apply_new(bus, readers, database, log)
 
 
-async def _apply_new(readers: dict[str, LogReader], database: Database, log: str) -> None:
-    applied = await asyncio.to_thread(_positions, database, log)
+async def _apply_new(bus: Bus, readers: dict[Stream, LogReader], database: Database, log: str) -> None:
+    applied = await asyncio.to_thread(_read_cursors, database, log)
+    if not await _log_still_holds(bus, applied):
+        _log.warning("The log has lost events that the database holds, so the database is rebuilt from it.")
+        await asyncio.to_thread(_empty, database)
+        applied = {}
     for stream, reader in readers.items():
-        await reader.seek(after := applied.get(stream, 0))
+        await reader.seek(after := applied.get(stream.name, _START).sequence)
         async for batch in reader.batches():
-            after = await asyncio.to_thread(_apply, database, log, stream, after, batch)
+            after = await asyncio.to_thread(_apply, database, log, stream.name, after, batch)
             await reader.seek(after)
 
 
-def _positions(database: Database, log: str) -> dict[str, int]:
+async def _log_still_holds(bus: Bus, applied: dict[str, _Cursor]) -> bool:
+    for stream in subjects.LOG:
+        if cursor := applied.get(stream.name):
+            payload = await bus.payload_at(stream, cursor.sequence)
+            if payload is None or _fingerprint(payload) != cursor.fingerprint:
+                return False
+    return True
+
+
+def _fingerprint(payload: bytes) -> str:
+    return hashlib.sha256(payload).hexdigest()
+
+
+def _empty(database: Database) -> None:
+    with database.writing() as connection:
+        for table in metadata.sorted_tables:
+            connection.execute(delete(table))
+
+
+def _read_cursors(database: Database, log: str) -> dict[str, _Cursor]:
     with database.reading() as connection:
         return _cursors(connection, log)
 
 
-def _cursors(connection: Connection, log: str) -> dict[str, int]:
+def _cursors(connection: Connection, log: str) -> dict[str, _Cursor]:
     found = connection.execute(select(cursors)).all()
     if any(cursor.log != log for cursor in found):
         raise ServiceError(
             f"The database {connection.engine.url} was built from another NATS log. "
             "Use the NATS server that it belongs to, or an empty database."
         )
-    return {cursor.stream: cursor.sequence for cursor in found}
+    return {cursor.stream: _Cursor(cursor.sequence, cursor.fingerprint) for cursor in found}
 
 
 def _apply(database: Database, log: str, stream: str, after: int, batch: list[Stored]) -> int:
     """Commit the rows with the cursor, and return where the cursor now stands."""
+    last = batch[-1]
     with database.writing() as connection:
-        applied = _cursors(connection, log).get(stream, 0)
+        applied = _cursors(connection, log).get(stream, _START).sequence
         # Another reporter may be ahead of us, or the database may have been emptied.
-        if applied < after or applied >= batch[-1].sequence:
+        if applied < after or applied >= last.sequence:
             return applied
         rows: dict[Table, list[dict[str, Any]]] = defaultdict(list)
         for stored in batch:
             if stored.sequence > applied:
                 for table, row in rows_for_stored(stream, stored):
                     rows[table].append(row)
+        rows[cursors] = [
+            {"stream": stream, "log": log, "sequence": last.sequence, "fingerprint": _fingerprint(last.data)}
+        ]
+        connection.execute(delete(cursors).where(cursors.c.stream == stream))
         for table, new in rows.items():
             insert_new(connection, table, new)
-        insert_new(connection, cursors, [{"stream": stream, "log": log, "sequence": 0}])
-        connection.execute(
-            update(cursors).where(cursors.c.stream == stream).values(sequence=batch[-1].sequence)
-        )
-    return batch[-1].sequence
+    return last.sequence

@@ -23,6 +23,8 @@ cursors = Table(
     Column("stream", Text, primary_key=True),
     Column("log", Text, nullable=False),
     Column("sequence", BigInteger, nullable=False),
+    # Of the message there. A log that was restored from a backup reuses its sequence numbers.
+    Column("fingerprint", Text, nullable=False),
 )
 
 runs = Table(
@@ -78,6 +80,7 @@ answers = Table(
     Column("key", Text, nullable=False),
     Column("letters", Text, nullable=False),
     Column("unusable", Text),
+    Column("free_text", Boolean, nullable=False),
     Column("answer", Text),
 )
 
@@ -148,6 +151,7 @@ capabilities = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("run", Text, nullable=False),
+    Column("model", Text, nullable=False),
     Column("message", Text, nullable=False),
 )
 

@@ -38,7 +38,13 @@ class _Runner:
             )
 
     async def _ask(self, work: AskModel) -> AnswerGiven:
-        request = ModelRequest(work.model, work.prompt, await self._images(work), seed=int(work.key[:8], 16))
+        request = ModelRequest(
+            work.model,
+            work.prompt,
+            await self._images(work),
+            failed_before=work.failed_before,
+            seed=int(work.key[:8], 16),
+        )
         completion = await self._calls.complete(work.attempt, request)
         return AnswerGiven(
             id=f"answer:{work.key}",
@@ -46,6 +52,7 @@ class _Runner:
             cause=work.cause,
             at=now(),
             key=work.key,
+            generation=work.generation,
             model=work.model,
             repeat=work.slot.repeat,
             prompt=work.prompt,

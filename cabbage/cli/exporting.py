@@ -1,0 +1,64 @@
+"""The export command."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO
+
+from sqlalchemy import Connection
+
+from cabbage import operations
+from cabbage.cli.common import tell
+from cabbage.installation import Installation
+from cabbage.settings import environment
+from cabbage_infra.errors import InputError
+from cabbage_report.export import WRITERS, answer_rows
+from cabbage_report.reports import RunRecord
+
+
+def export(arguments: Namespace) -> int:
+    target = Path(arguments.output) if arguments.output else None
+    kind = arguments.format or (target and target.suffix.lower().lstrip(".")) or "jsonl"
+    if kind not in WRITERS:
+        raise InputError(f"There is no .{kind} export. Choose one with --format: {', '.join(WRITERS)}.")
+    if kind == "parquet" and not find_spec("pyarrow"):
+        raise InputError("Parquet needs the `parquet` extra: pip install pyarrow")
+    if kind == "parquet" and not target and sys.stdout.isatty():
+        raise InputError("Parquet is not for a terminal. Name a file with -o.")
+
+    def write(connection: Connection, record: RunRecord) -> None:
+        with _opened(target) as output:
+            WRITERS[kind](answer_rows(connection, record), output)
+
+    async def look(site: Installation) -> RunRecord:
+        record = await site.find(arguments.run)
+        await site.read(lambda connection: write(connection, record))
+        return record
+
+    record = operations.inspect(environment(), look)
+    if target:
+        tell(f"Wrote run {record.run} to {target}. Rows: {record.spec.planned_answers:,}.")
+    return 0
+
+
+@contextmanager
+def _opened(target: Path | None) -> Iterator[IO[bytes]]:
+    """An earlier file is replaced only by a whole new one."""
+    if target is None:
+        yield sys.stdout.buffer
+        return
+    in_place = target.is_symlink() or (target.exists() and not target.is_file())
+    partial = target if in_place else target.with_name(f".{target.name}.partial")
+    try:
+        with partial.open("wb") as output:
+            yield output
+        if not in_place:
+            partial.replace(target)
+    except OSError as error:
+        raise InputError(f"Can't write {target}: {error.strerror}.") from error
+    finally:
+        if not in_place and partial.is_file():
+            partial.unlink()

@@ -1,0 +1,65 @@
+"""Recording a run, or a rejudging of one, so that it can be started."""
+
+import logging
+from collections.abc import Iterable
+
+from cabbage.installation import Installation
+from cabbage.planning import judges_of, rubrics_of
+from cabbage.settings import Settings
+from cabbage_contracts.runs import RunSpec
+from cabbage_infra.bus.runs import run_history
+from cabbage_infra.errors import InputError
+from cabbage_infra.models.providers import check_ready
+from cabbage_ingest.attempts import status_of
+from cabbage_ingest.lineage import rejudged
+from cabbage_ingest.staging import Staging
+from cabbage_ingest.submission import publish_questions, publish_run, with_generations
+from cabbage_report.reports import finished_judges
+
+_log = logging.getLogger("cabbage")
+
+
+async def submit(
+    site: Installation, settings: Settings, spec: RunSpec, staging: Staging, *, fresh: bool, remote: bool
+) -> RunSpec:
+    history = await run_history(site.bus)
+    spec = await with_generations(site.bus, spec, staging, history, fresh)
+    if not remote:
+        await _check_ready(site, settings, spec, [*settings.models, *(j.model.name for j in spec.judges)])
+    await publish_questions(site.bus, spec, staging)
+    await publish_run(site.bus, spec, history, fresh)
+    return spec
+
+
+async def submit_rejudging(site: Installation, settings: Settings, run: str, *, remote: bool) -> RunSpec:
+    parent = await site.find(run)
+    if not parent.spec.judges:
+        raise InputError(f"Run {parent.run} has no long or procedure questions, so nothing to judge.")
+    if await status_of(site.bus, parent.run) == "running":
+        raise InputError(f"Run {parent.run} is still running. Wait for it, or `cabbage cancel {parent.run}`.")
+    added = judges_of(settings, parent.spec.protocol)
+    rubrics = rubrics_of(settings, list(parent.spec.rubrics), parent.spec.rubrics)
+    finished = await site.read(lambda connection: finished_judges(connection, parent))
+    kept = []
+    for judge in (judge for judge in parent.spec.judges if judge not in added):
+        name = judge.model.name
+        reasons = {
+            "it is named again with other settings": name in settings.judges,
+            "the rubric has changed": rubrics != parent.spec.rubrics,
+            "its verdicts are unfinished": name not in finished,
+        }
+        if reason := next((words for words, holds in reasons.items() if holds), None):
+            _log.info("The earlier scores of %s stay in run %s alone, since %s.", name, parent.run, reason)
+        else:
+            kept.append(judge)
+    spec = rejudged(parent.spec, kept, added, rubrics)
+    if not remote:
+        await _check_ready(site, settings, spec, settings.judges)
+    await publish_run(site.bus, spec, history=())
+    return spec
+
+
+async def _check_ready(site: Installation, settings: Settings, spec: RunSpec, names: Iterable[str]) -> None:
+    if await status_of(site.bus, spec.run_id) != "complete":
+        for name in names:
+            check_ready(name, settings.providers(site.env))

@@ -1,0 +1,68 @@
+"""Child runs that take their parent's results as they are."""
+
+from collections.abc import Iterator
+
+from cabbage_contracts import subjects
+from cabbage_contracts.events import AnswerJudged, AnswerScored, AttemptEnded, Event, WorkFailed
+from cabbage_contracts.runs import Attempt, RunSpec
+from cabbage_infra.bus.client import Bus, now
+from cabbage_infra.bus.reader import LogReader
+from cabbage_infra.bus.runs import last_life_event, planned_run
+from cabbage_ingest.attempts import begin_attempt, end_attempt
+from cabbage_ingest.ledger import Ledger
+from cabbage_ingest.submission import publish_run
+
+_NO_WORKERS = "none"
+
+
+async def inherit_results(bus: Bus, ledger: Ledger, parent_run: str) -> None:
+    """Link the parent's own results, so that not even a changed prompt could make them be paid for again."""
+    parent = (await planned_run(bus, parent_run)).spec
+    _, last = await last_life_event(bus, parent_run)
+    async with LogReader(bus, subjects.OUTCOMES, subjects.outcomes(parent_run)) as reader:
+        async for events in reader.events():
+            inherited = list(_inherited(ledger, parent, last.attempt if last else None, events))
+            await bus.publish_all(inherited)
+            for event in inherited:
+                ledger.apply(event)
+
+
+async def accept_missing(bus: Bus, spec: RunSpec) -> RunSpec | None:
+    """A complete child that does without what an incomplete run lacks. The run itself stays resumable.
+
+    None if some of that was never tried: a bad key or an empty quota is to be mended, not accepted.
+    """
+    _, last = await last_life_event(bus, spec.run_id)
+    if not isinstance(last, AttemptEnded) or last.outcome != "incomplete":
+        return None
+    ledger = Ledger(spec, last.attempt)
+    async with LogReader(bus, subjects.OUTCOMES, subjects.outcomes(spec.run_id)) as reader:
+        async for events in reader.events():
+            for event in events:
+                ledger.apply(event)
+    if not (ledger.all_was_tried() and ledger.has_common_questions()):
+        return None
+    child = spec.model_copy(update={"answers_from": spec.run_id, "accepted_missing": ledger.lacking()})
+    await publish_run(bus, child, history=())
+    if attempt := await begin_attempt(bus, child.run_id, _NO_WORKERS):
+        await inherit_results(bus, Ledger(child, attempt), spec.run_id)
+        await end_attempt(bus, attempt, "complete")
+    return child
+
+
+def _inherited(ledger: Ledger, parent: RunSpec, last: Attempt | None, events: list[Event]) -> Iterator[Event]:
+    spec, attempt = ledger.spec, ledger.attempt
+    same_judges = {j.model.name for j in spec.judges if j in parent.judges and spec.rubrics == parent.rubrics}
+    for event in events:
+        if not isinstance(event, AnswerScored | AnswerJudged | WorkFailed) or not event.slot.is_in(spec):
+            continue
+        judge = None if isinstance(event, AnswerScored) else event.judge
+        if (judge and judge not in same_judges) or ledger.has(event.slot, judge):
+            continue
+        own = {"run": attempt.run, "cause": event.id, "at": now()}
+        if not isinstance(event, WorkFailed):
+            yield event.model_copy(update=own | {"id": event.id.replace(event.run, attempt.run)})
+        # A failure is handed down only where the child won't try again itself.
+        elif event.attempt == last and (judge is None or spec.accepted_missing):
+            own_id = event.id.replace(event.attempt.label, attempt.label)
+            yield event.model_copy(update=own | {"id": own_id, "attempt": attempt})
