@@ -39,12 +39,13 @@ def demo(arguments: Namespace) -> int:
         limit=_DEMO_QUESTIONS_PER_TASK,
         model={_DEMO_MODEL: ModelSettings(extra={"max_chars": 120})},
     )
-    tell("A tiny model (a 1 GB download, once) answers part of the starter suite on this machine.")
+    tell("A tiny local model (a 1 GB download, once) answers part of the starter suite.")
     status = _evaluate(arguments, lambda: operations.run(settings, environment()))
     if status == 0:
         tell(
-            "\nThis was a demonstration: a tiny model judged itself on a few model-written questions.\n"
-            "It shows that the services work, and says nothing about agronomy. For a hosted model:\n\n"
+            "\nThis was a demonstration: a tiny model judged itself on a few model-written\n"
+            "questions. It shows that the services work, and says nothing about agronomy.\n"
+            "For a hosted model (after `make`, first run `. .venv/bin/activate`):\n\n"
             "  export OPENAI_API_KEY=...\n"
             "  cabbage run starter --model openai/MODEL --judge openai/JUDGE"
         )

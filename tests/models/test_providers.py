@@ -97,7 +97,7 @@ def test_wrong_capabilities_are_refused(fields):
 
 def test_a_local_model_without_the_extra_says_what_to_install(monkeypatch):
     monkeypatch.setattr(providers, "find_spec", lambda _module: None)
-    with pytest.raises(InputError, match="local extra.*pip install torch transformers llguidance"):
+    with pytest.raises(InputError, match=r"local extra.*pip install torch transformers llguidance"):
         check_ready("local/a/b", NOTHING)
 
 
