@@ -42,6 +42,7 @@ def read(text, options=OPTIONS, answers=("Late blight",), kind="choice"):
         "The answer is $\\boxed{C}$",
         "The spots have haloes.\nC",
         "C is the correct answer.",
+        "The answer is C, I think.",
         "I think C is the best answer.",
         "A leaf spot like this points to (C).",
         "A. Rust is unlikely here, so I go with C.",

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from cabbage_contracts.questions import LETTERS
 
 _DECORATION = re.compile(r"[*`$]|\\(?:boxed|text|mathbf)")
-_LETTER = r"(?:[(\[{]+[A-Za-z][)\]}]+|['\"]?[A-Z]['\"]?(?![\w'\u2019-]))"
-_LETTER_LIST = re.compile(rf"(?i:options?\s+)?({_LETTER}(?:\s*(?:,\s*and|[,;&、]|and)\s*{_LETTER})*)")
+_LETTER = r"(?:[(\[{]{1,3}[A-Za-z][)\]}]{1,3}|['\"]?[A-Z]['\"]?(?![\w'\u2019-]))"
+_LETTER_LIST = re.compile(
+    rf"(?i:options?\s+)?({_LETTER}(?:\s*(?:,\s*and|[,;&、]|and)\s*(?!I [a-z]){_LETTER})*)"
+)
 # A letter on its own, but not the words "A" and "I", nor a genus as in "B. cinerea".
 _MENTION = re.compile(r"(?<![\w'\u2019°-])(?![AI] (?!is\b|or\b|and\b)[a-z])([A-Z])(?![\w'\u2019-]|\. ?[a-z])")
 _ANNOUNCEMENT = re.compile(
