@@ -15,6 +15,7 @@ from cabbage.cli.common import tell
 from cabbage.installation import Installation
 from cabbage.settings import environment
 from cabbage_infra.errors import InputError
+from cabbage_infra.files import replacing
 from cabbage_report.export import WRITERS, answer_rows
 from cabbage_report.reports import RunRecord
 
@@ -51,14 +52,8 @@ def _opened(target: Path | None) -> Iterator[IO[bytes]]:
         yield sys.stdout.buffer
         return
     in_place = target.is_symlink() or (target.exists() and not target.is_file())
-    partial = target if in_place else target.with_name(f".{target.name}.partial")
     try:
-        with partial.open("wb") as output:
+        with target.open("wb") if in_place else replacing(target, mode=0o666) as output:
             yield output
-        if not in_place:
-            partial.replace(target)
     except OSError as error:
         raise InputError(f"Can't write {target}: {error.strerror}.") from error
-    finally:
-        if not in_place and partial.is_file():
-            partial.unlink()
