@@ -13,7 +13,7 @@ from cabbage_contracts.runs import Attempt, Outcome
 from cabbage_contracts.work import CallRetrying, ConductRun
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.reader import LogReader
-from cabbage_infra.bus.runs import last_life_event, planned_run
+from cabbage_infra.bus.runs import last_life_event, planned_run, run_history
 from cabbage_infra.bus.topology import has_work_to_give, withdraw_work
 from cabbage_infra.bus.worker import Lane
 from cabbage_infra.models.interface import StoppingError
@@ -99,13 +99,12 @@ async def _dispatch(bus: Bus, ledger: Ledger) -> None:
     if spec.judges:
         await ask_judges(bus, ledger)
     if not spec.answers_from:
-        await asyncio.gather(*(ask_model(bus, ledger, model) for model in spec.models))
+        history = await run_history(bus)
+        await asyncio.gather(*(ask_model(bus, ledger, model, history) for model in spec.models))
 
 
 async def _catch_up(bus: Bus, ledger: Ledger, reader: LogReader) -> None:
-    async for events in reader.events():
-        for event in events:
-            ledger.apply(event)
+    await ledger.catch_up(reader.events())
     await bus.announce(ledger.progress())
 
 

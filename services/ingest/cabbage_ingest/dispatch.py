@@ -1,15 +1,16 @@
 """Queueing the work that a run still lacks."""
 
 import asyncio
+from collections.abc import Sequence
 
 from cabbage_contracts import subjects
 from cabbage_contracts.calls import ModelSpec
-from cabbage_contracts.events import AnswerScored, AttemptStarted
+from cabbage_contracts.events import AnswerScored, AttemptStarted, RunPlanned
 from cabbage_contracts.runs import RunSpec, Slot
 from cabbage_contracts.work import AskModel, ScoreAnswer, verdicts_to_request
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.reader import LogReader
-from cabbage_infra.bus.runs import last_life_event, question_page, run_history
+from cabbage_infra.bus.runs import last_life_event, question_page
 from cabbage_infra.bus.topology import backlog, ensure_lane
 from cabbage_ingest.attempts import status_of
 from cabbage_ingest.ledger import Ledger
@@ -20,12 +21,12 @@ _BACKLOG = 500
 _LOOK_SECONDS = 0.05
 
 
-async def ask_model(bus: Bus, ledger: Ledger, model: ModelSpec) -> None:
+async def ask_model(bus: Bus, ledger: Ledger, model: ModelSpec, history: Sequence[RunPlanned]) -> None:
     """Feed one model's lane at the pace that it is emptied, so no model waits for another."""
     spec, attempt = ledger.spec, ledger.attempt
     lane = subjects.lane_of(model.name)
     await ensure_lane(bus, subjects.ASKING, attempt.pool, lane)
-    await _let_earlier_runs_ask(bus, ledger, model)
+    await _let_earlier_runs_ask(bus, ledger, model, history)
     for number in range(len(spec.manifest.page_starts)):
         page = await question_page(bus, spec.manifest, number)
         for repeat in range(1, spec.repeats + 1):
@@ -56,7 +57,9 @@ async def ask_judges(bus: Bus, ledger: Ledger) -> None:
             )
 
 
-async def _let_earlier_runs_ask(bus: Bus, ledger: Ledger, model: ModelSpec) -> None:
+async def _let_earlier_runs_ask(
+    bus: Bus, ledger: Ledger, model: ModelSpec, history: Sequence[RunPlanned]
+) -> None:
     """Two live runs that put the same questions to a model would move in step, and both pay for all."""
 
     def asks_the_same(other: RunSpec) -> bool:
@@ -69,7 +72,7 @@ async def _let_earlier_runs_ask(bus: Bus, ledger: Ledger, model: ModelSpec) -> N
         return isinstance(last, AttemptStarted) and sequence < ours and await status_of(bus, run) == "running"
 
     ours, _ = await last_life_event(bus, ledger.attempt.run)
-    for other in await run_history(bus):
+    for other in history:
         while asks_the_same(other.spec) and await began_earlier(other.run):
             ledger.notice(
                 f"Run {other.run} is asking {model.name} these questions, so this run waits for it."

@@ -37,9 +37,7 @@ async def accept_missing(bus: Bus, spec: RunSpec) -> RunSpec | None:
         return None
     ledger = Ledger(spec, last.attempt)
     async with LogReader(bus, subjects.OUTCOMES, subjects.outcomes(spec.run_id)) as reader:
-        async for events in reader.events():
-            for event in events:
-                ledger.apply(event)
+        await ledger.catch_up(reader.events())
     if not (ledger.all_was_tried() and ledger.has_common_questions()):
         return None
     child = spec.model_copy(update={"answers_from": spec.run_id, "accepted_missing": ledger.lacking()})

@@ -1,5 +1,6 @@
 """What a run has and lacks, folded from its events at one byte for each answer and verdict."""
 
+from collections.abc import AsyncIterable
 from dataclasses import dataclass, field
 
 from cabbage_contracts.events import (
@@ -70,6 +71,11 @@ class Ledger:
                 self.notice(f"{event.model} stopped: {event.message}")
             case CapabilityLearnt():
                 self.notice(event.message)
+
+    async def catch_up(self, batches: AsyncIterable[list[Event]]) -> None:
+        async for events in batches:
+            for event in events:
+                self.apply(event)
 
     def notice(self, text: str) -> None:
         if len(self._notices) < _NOTICES:
