@@ -1,7 +1,6 @@
 """A command's settings: the config file, overridden by flags or arguments."""
 
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,6 +14,7 @@ from cabbage_contracts.questions import QuestionType
 from cabbage_contracts.runs import JudgeSpec, JudgeStyle
 from cabbage_infra.errors import InputError, explain
 from cabbage_infra.models.providers import Capabilities, EndpointConfig, ProviderSettings, is_in_process
+from cabbage_infra.toml_files import read_toml
 
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
@@ -139,14 +139,7 @@ def environment() -> dict[str, str]:
 
 def _read_config(path: Path) -> dict[str, Any]:
     """Paths in a config file are relative to that file."""
-    try:
-        settings = Settings.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except OSError as error:
-        raise InputError(f"Can't read the config file {path}: {error.strerror}.") from None
-    except ValidationError as error:
-        raise InputError(f"Bad setting in {path}. {explain(error)}") from None
-    except ValueError as error:
-        raise InputError(f"The config file {path} is not TOML: {error}") from None
+    settings = read_toml(path, Settings, "config file")
     beside = [(source, path.parent / source) for source in settings.sources]
     return {name: getattr(settings, name) for name in settings.model_fields_set} | {
         "sources": [str(near) if near.exists() else source for source, near in beside],
