@@ -80,6 +80,13 @@ class Settings(_Table):
             raise ValueError(f'to name them, write {info.field_name}s = ["provider/model"]')
         return value
 
+    @field_validator("endpoints")
+    @classmethod
+    def _has_no_in_process_name(cls, endpoints: dict[str, EndpointConfig]) -> dict[str, EndpointConfig]:
+        if taken := next(filter(is_in_process, endpoints), None):
+            raise ValueError(f"{taken}/ means a model in this process, so give the endpoint another name")
+        return endpoints
+
     def model_spec(self, name: str) -> ModelSpec:
         own = self.model.get(name, ModelSettings())
         temperature = self.temperature if own.temperature is None else own.temperature

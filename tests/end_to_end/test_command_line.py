@@ -123,6 +123,14 @@ def test_a_config_file_and_dot_env_can_describe_a_whole_run(lab):
     )
 
 
+def test_an_endpoint_named_local_is_refused_rather_than_ignored(lab):
+    lab.write(choice_rows(1))
+    config = lab.config(f'[endpoints.local]\nbase_url = "{os.environ["OPENAI_BASE_URL"]}"')
+
+    with pytest.raises(cabbage.InputError, match="another name"):
+        lab.run(config=config)
+
+
 def test_flags_win_over_a_models_own_table(lab):
     lab.write(choice_rows(1))
 
