@@ -89,6 +89,7 @@ class AnswerGiven(CallRecorded):
     type: Literal["answer.given.v1"] = "answer.given.v1"
     repeat: int
     options: tuple[str, ...] = Field((), description="In the order asked: A, B, C and so on.")
+    imported_from: str | None = Field(None, description="The file and row of an answer made elsewhere.")
 
     def subject(self) -> str:
         return subjects.answer(self.key)

@@ -32,9 +32,23 @@ class Question(Value):
     location: str | None = None
     date: str | None = None
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    preamble: str | None = Field(None, description="What its task says before each question.")
+    absent_images: int = Field(0, ge=0, description="How many images it has in its source, but not here.")
+
+    @property
+    def image_count(self) -> int:
+        return len(self.images) + self.absent_images
 
     @property
     def posed(self) -> str:
         """The question with its setting, as both the model and the judge read it."""
-        parts = {"Context": self.context, "Location": self.location, "Date": self.date, "Question": self.text}
-        return "\n".join(f"{label}: {value}" for label, value in parts.items() if value)
+        stated = f"{self.context}\n"
+        setting = {"Location": self.location, "Date": self.date}
+        parts = {
+            "Context": self.context,
+            # AgMMU's background has lines of its own for these.
+            **{label: value for label, value in setting.items() if f": {value}\n" not in stated},
+            "Question": self.text,
+        }
+        lines = (f"{label}: {value}" for label, value in parts.items() if value)
+        return "\n".join(filter(None, (self.preamble, *lines)))

@@ -74,6 +74,13 @@ class TaskPlan(Value):
     name: str
     first_row: int = Field(ge=0)
     types: dict[QuestionType, int] = Field(description="How many questions there are of each type.")
+    area: str | None = Field(None, description="The heading under which tables show it.")
+    benchmark: str | None = Field(None, description="The built-in task that it is, or has the rows of.")
+    breakdowns: tuple[str, ...] = Field((), description="Fields by which its paper reports it.")
+    origin: str | None = Field(None, description="A Hub data set, as NAME@REVISION.")
+    sampled_from: int | None = Field(None, description="How many good rows there were, if not all are asked.")
+    skipped: int = Field(0, description="How many bad rows were left out on request.")
+    without: tuple[str, ...] = Field((), description="What was left off on request: `images`, `context`.")
 
     @property
     def rows(self) -> range:
@@ -137,6 +144,7 @@ class RunSpec(Value):
     generations: tuple[Generation, ...] = ()
     answers_from: Token | None = Field(None, description="Take that run's answers, and ask for none.")
     accepted_missing: int = Field(0, description="How many answers and verdicts the run is complete without.")
+    imported: Digest | None = Field(None, description="Of answers made elsewhere; no model is asked for any.")
 
     @property
     def run_id(self) -> str:

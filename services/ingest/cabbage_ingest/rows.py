@@ -1,11 +1,15 @@
 """What reading a source yields."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from cabbage_contracts.questions import Question
+
+# One decoded row of a file, by column.
+Record = Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -13,12 +17,14 @@ class Problem:
     """Something that must be fixed before the source can be run."""
 
     source: str
-    line: int | None
+    line: int | None  # None where the fault is not one row's, so that skipping rows can't get past it
     message: str
 
     def __str__(self) -> str:
-        place = _shown(self.source) if self.line is None else f"{_shown(self.source)}:{self.line}"
-        return f"{place}: {self.message}"
+        if self.line is None:
+            return f"{_shown(self.source)}: {self.message}"
+        unit = ":" if self.source.lower().endswith((".jsonl", ".ndjson")) else ", row "
+        return f"{_shown(self.source)}{unit}{self.line}: {self.message}"
 
 
 @dataclass(frozen=True)
@@ -33,9 +39,20 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Embedded:
+    """An image that a row holds itself."""
+
+    data: bytes = field(repr=False)
+    name: str | None = None
+
+
+@dataclass(frozen=True)
 class ImageFile:
+    """With neither `path` nor `data`, the name is a URL."""
+
     name: str  # as the source wrote it
-    path: Path
+    path: Path | None = None
+    data: bytes | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -63,7 +80,7 @@ def layout_of(row: Row) -> dict[str, Any]:
         "options": list(question.options),
         "answer": question.answers[0] if len(question.answers) == 1 else list(question.answers),
         "images": [image.name for image in row.image_files],
-        **{field: value for field, value in optional.items() if value},
+        **{name: value for name, value in optional.items() if value},
     }
 
 

@@ -103,7 +103,7 @@ def _defused(text: str) -> str:
 
 
 def _question_and_expert(question: Question) -> str:
-    unseen = "\n(The question came with images, which you are not shown.)" if question.images else ""
+    unseen = "\n(The question came with images, which you are not shown.)" if question.image_count else ""
     expert = "\n".join(question.answers)
     others = [answer for answer in question.accepted_answers if answer not in question.answers]
     return f"{question.posed}{unseen}\n\nThe expert's answer:\n{expert}" + "".join(

@@ -77,7 +77,7 @@ def _question(question: Question) -> dict[str, Any]:
     return {
         "type": question.type,
         "category": question.category,
-        "image_count": len(question.images),
+        "image_count": question.image_count,
         "chance": chance_of(question),
         "body": question.model_dump_json(exclude_defaults=True),
     }
