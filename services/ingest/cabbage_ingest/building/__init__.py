@@ -1,0 +1,1 @@
+"""Making questions from labelled photos and from lists of steps."""
