@@ -20,14 +20,17 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
-def print_report(report: Report, arguments: Namespace) -> int:
+def print_report(report: Report, arguments: Namespace, *, matrix: bool = False) -> int:
     kind = getattr(arguments, "format", "table")
     if arguments.json:
         print_json(report.to_dict())
     elif kind == "table" and sys.stdout.isatty():
-        print(as_text(report, shutil.get_terminal_size().columns))
+        print(as_text(report, shutil.get_terminal_size().columns, matrix=matrix))
     else:
-        print(FORMATS[kind](report))
+        print(FORMATS[kind](report, matrix=matrix))
+        if matrix and kind == "csv" and report.notes:
+            # CSV has no place for them.
+            tell("\n".join(report.notes))
     return 0 if report.status == "complete" else INCOMPLETE
 
 

@@ -4,7 +4,6 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
@@ -25,8 +24,6 @@ def export(arguments: Namespace) -> int:
     kind = arguments.format or (target and target.suffix.lower().lstrip(".")) or "jsonl"
     if kind not in WRITERS:
         raise InputError(f"There is no .{kind} export. Choose one with --format: {', '.join(WRITERS)}.")
-    if kind == "parquet" and not find_spec("pyarrow"):
-        raise InputError("Parquet needs the `parquet` extra: pip install pyarrow")
     if kind == "parquet" and not target and sys.stdout.isatty():
         raise InputError("Parquet is not for a terminal. Name a file with -o.")
 

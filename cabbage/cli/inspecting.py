@@ -11,8 +11,10 @@ from cabbage.cli.common import print_json, print_report, tell
 from cabbage.installation import Installation
 from cabbage.settings import environment
 from cabbage_contracts.runs import Status
+from cabbage_infra.errors import InputError
 from cabbage_ingest.attempts import request_cancel, status_of
 from cabbage_report.plain_text import aligned, one_line
+from cabbage_report.published import with_published
 from cabbage_report.reports import RunRecord, coverage_of, list_runs, quarantined
 
 _CANCEL_WAIT_SECONDS = 10
@@ -96,13 +98,16 @@ def cancel(arguments: Namespace) -> int:
 
 
 def report(arguments: Namespace) -> int:
+    matrix = arguments.matrix or arguments.published
+    if matrix and arguments.by != "task":
+        raise InputError(f"The table of --matrix and --published is by task. Leave out --by {arguments.by}.")
     found = api.report(
         arguments.run,
         by=arguments.by,
         protocol=arguments.protocol,
         accept_missing=bool(arguments.accept_missing),
     )
-    return print_report(found, arguments)
+    return print_report(with_published(found) if arguments.published else found, arguments, matrix=matrix)
 
 
 def _summary(record: RunRecord, state: Status) -> dict[str, Any]:

@@ -25,9 +25,10 @@ Found = dict[tuple[int, str, int], list[Row[*tuple[Any, ...]]]]
 
 def answer_rows(connection: Connection, record: RunRecord) -> Iterator[dict[str, Any]]:
     spec = record.spec
+    origins = {task.name: task.origin for task in spec.manifest.tasks}
     slot = ("run", "row", "model", "repeat", "judge")
     with_call = select(
-        answers, *calls.c[*_FROM_THE_CALL, "options", "prompt", "sent"], calls.c.run.label("paid_by")
+        answers, *calls.c[*_FROM_THE_CALL, "options", "prompt", "sent", "role"], calls.c.run.label("paid_by")
     )
     with_verdict = select(scores, *verdicts.c["style", "rubric", "analysis", "review"]).outerjoin(
         verdicts, and_(*(verdicts.c[name] == scores.c[name] for name in slot))
@@ -46,7 +47,8 @@ def answer_rows(connection: Connection, record: RunRecord) -> Iterator[dict[str,
         )
         for planned in connection.execute(page.order_by(questions.c.row)).all():
             question = Question.model_validate_json(planned.body)
-            about = {"run": record.run, "task": planned.task, "line": planned.line} | _question(question)
+            about = {"run": record.run, "task": planned.task, "line": planned.line}
+            about |= _question(question) | {"origin": origins[planned.task]}
             for model in spec.models:
                 for repeat in range(1, spec.repeats + 1):
                     key = (planned.row, model.name, repeat)
@@ -112,6 +114,9 @@ def _question(question: Question) -> dict[str, Any]:
         "type": question.type,
         "category": question.category,
         "question": question.text,
+        "context": question.context,
+        "location": question.location,
+        "date": question.date,
         "references": list(question.answers),
         "accepted_answers": list(question.accepted_answers),
         "images": [image.model_dump() for image in question.images],
@@ -125,6 +130,7 @@ def _outcome(
     answer = dict(answered[0]._mapping) if answered else {}
     whole = bool(answer) and len(scored) >= len(spec.metrics(question.type))
     values = {_score_name(score.metric, score.judge): getattr(score, spec.protocol) for score in scored}
+    sent, imported = json.loads(answer.get("sent") or "null"), answer.get("role") == "imported"
     return {
         "status": "missing" if not whole else "unusable" if answer["unusable"] else "scored",
         "unusable": answer.get("unusable"),
@@ -137,8 +143,11 @@ def _outcome(
         },
         "verdicts": _verdicts(spec, scored),
         "prompt": json.loads(answer["prompt"])["messages"] if answer.get("prompt") else None,
-        "sent": json.loads(answer.get("sent") or "null"),
-        **{name: answer.get(name) for name in (*_FROM_THE_CALL, "paid_by", "key")},
+        "sent": None if imported else sent,
+        **{name: answer.get(name) for name in _FROM_THE_CALL},
+        "paid_by": None if imported else answer.get("paid_by"),
+        "key": answer.get("key"),
+        "imported_from": sent["imported_from"] if imported else None,
     }
 
 

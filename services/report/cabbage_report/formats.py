@@ -1,17 +1,19 @@
-"""A report as text, Markdown, LaTeX or CSV. Each carries the notes that qualify its figures."""
+"""A report as text, Markdown, LaTeX or CSV. Each carries the notes that qualify its figures.
 
-import csv
-import io
+With `matrix`, the only table is that of models by tasks.
+"""
+
 import json
 import re
-import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from textwrap import wrap
 
 from cabbage_contracts.protocols import RULES
-from cabbage_report.plain_text import aligned, latex, markdown, one_line, spreadsheet_cell
+from cabbage_report import matrix_formats
+from cabbage_report.matrix import matrices_in, whole_matrix
+from cabbage_report.matrix_text import matrix_lines
+from cabbage_report.plain_text import aligned, csv_table, latex, markdown, wrapped
 from cabbage_report.results import Calls, Report, Result
 
 _NAMES = ("category", "type", "image_count", "metric", "role", "model")
@@ -43,30 +45,25 @@ class _Table:
         return max(map(len, self.lines())) <= width
 
 
-def as_text(report: Report, width: int | None = None) -> str:
+def as_text(report: Report, width: int | None = None, *, matrix: bool = False) -> str:
     """With a `width`, wide tables are folded to fit a terminal; no figure is left out."""
-
-    def wrapped(text: str, first: str = "") -> list[str]:
-        return wrap(
-            one_line(text),
-            width or sys.maxsize,
-            initial_indent=first,
-            subsequent_indent=" " * len(first),
-            break_on_hyphens=False,
-            break_long_words=False,
-        )
-
-    lines, tables = wrapped(_headline(report)), list(_tables(report))
+    lines, tables = wrapped(_headline(report), width), _tables(report, matrix)
     models = {row.model for row in report.results} | {row.model for row in report.spend}
     if width and len(models) == 1 and not all(table.fits(width) for table in tables):
-        lines += wrapped(f"Model: {models.pop()}")
+        lines += wrapped(f"Model: {models.pop()}", width)
         tables = [table.only(table.columns.keys() - {"model", "rank"}) for table in tables]
     for table in tables:
-        lines += ["", *wrapped(table.title)]
+        lines += ["", *wrapped(table.title, width)]
         for number, part in enumerate(_folded(table, width) if width else [table]):
             lines += [""] * (number > 0) + part.lines()
+    for each in matrices_in(report, matrix):
+        lines += ["", *matrix_lines(each, width)]
     if report.notes:
-        lines += ["", "Notes", *(line for note in report.notes for line in wrapped(note, f"{_INDENT}- "))]
+        lines += [
+            "",
+            "Notes",
+            *(line for note in report.notes for line in wrapped(note, width, f"{_INDENT}- ")),
+        ]
     return "\n".join(lines)
 
 
@@ -84,22 +81,26 @@ def _folded(table: _Table, width: int) -> Iterator[_Table]:
     yield table.only(part)
 
 
-def as_markdown(report: Report) -> str:
+def as_markdown(report: Report, *, matrix: bool = False) -> str:
     lines = [f"## {markdown(_headline(report))}"]
-    for table in _tables(report):
+    for table in _tables(report, matrix):
         header, *rows = (f"| {' | '.join(map(markdown, row))} |" for row in table.rows)
         rule = "|".join("--:" if index in table.numeric else "---" for index in range(len(table.rows[0])))
         lines += ["", f"### {markdown(table.title)}", "", header, f"|{rule}|", *rows]
+    for each in matrices_in(report, matrix):
+        lines += ["", *matrix_formats.markdown_lines(each)]
     return "\n".join([*lines, "", *(f"- {markdown(note)}" for note in report.notes)]).rstrip()
 
 
-def as_latex(report: Report) -> str:
+def as_latex(report: Report, *, matrix: bool = False) -> str:
     lines = [f"{latex(_headline(report))}\n"]
-    for table in _tables(report):
+    for table in _tables(report, matrix):
         header, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in table.rows)
         columns = "".join("r" if index in table.numeric else "l" for index in range(len(table.rows[0])))
         lines += [rf"\paragraph{{{latex(table.title)}}}\mbox{{}}", "", rf"\begin{{tabular}}{{{columns}}}"]
         lines += [r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""]
+    for each in matrices_in(report, matrix):
+        lines += [*matrix_formats.latex_lines(each), ""]
     return "\n".join([*lines, *(f"{latex(note)}\n" for note in report.notes)]).rstrip()
 
 
@@ -107,26 +108,31 @@ def _latex_cell(text: str) -> str:
     return text.replace("-", "--") if re.fullmatch(r"[\d.]*-[\d.]*", text) else latex(text)
 
 
-def as_csv(report: Report) -> str:
+def as_csv(report: Report, *, matrix: bool = False) -> str:
     about = {
         name: getattr(report, name) for name in ("run", "status", "protocol", "rescored", "accept_missing")
     }
-    rows = []
-    for result in report.to_dict()["results"]:
-        row = dict(about)
+    if matrix:
+        rows = [about | row for row in matrix_formats.csv_rows(whole_matrix(report))]
+    else:
+        rows = [about | row for row in _csv_rows(report)]
+    return csv_table(rows) if rows else ",".join(about)
+
+
+def _csv_rows(report: Report) -> Iterator[dict[str, object]]:
+    fields = report.to_dict()
+    whole_tasks = [row | {"by": None} if report.breakdowns else row for row in fields["results"]]
+    for result in (*whole_tasks, *fields["breakdowns"]):
+        row: dict[str, object] = {}
         for name, value in result.items():
             if name == "ci95":
                 row["ci95_low"], row["ci95_high"] = value or (None, None)
             else:
                 row[name] = json.dumps(value) if isinstance(value, dict) else value
-        rows.append(row)
-    output = io.StringIO()
-    writer = csv.writer(output, lineterminator="\n")
-    writer.writerows([rows[0] if rows else about, *(map(spreadsheet_cell, row.values()) for row in rows)])
-    return output.getvalue().rstrip("\n")
+        yield row
 
 
-FORMATS: dict[str, Callable[[Report], str]] = {
+FORMATS: dict[str, Callable[..., str]] = {
     "table": as_text,
     "md": as_markdown,
     "latex": as_latex,
@@ -140,7 +146,11 @@ def _headline(report: Report) -> str:
     return f"Run {report.run}: {report.status} ({', '.join(facts)})"
 
 
-def _tables(report: Report) -> Iterator[_Table]:
+def _tables(report: Report, matrix: bool) -> list[_Table]:
+    return [] if matrix else list(_leaderboards(report))
+
+
+def _leaderboards(report: Report) -> Iterator[_Table]:
     for task, of_task in groupby(report.results, key=lambda result: result.task):
         by_judge = sorted(of_task, key=lambda result: result.judge or "")
         for judge, results in groupby(by_judge, key=lambda result: result.judge):
@@ -169,6 +179,7 @@ def _cells(report: Report, r: Result) -> dict[str, str]:
     over_repeats = (
         "" if r.repeats_mean is None else f"{r.repeats_mean:.{digits}f} ± {r.repeats_margin:.{digits}f}"
     )
+    tokens = _tokens(r.input_tokens, r.output_tokens) if r.input_tokens or r.missing < r.planned else "-"
     methods = " ".join(f"{name}:{count}" for name, count in r.methods.items())
     return {
         **({report.by: r.group} if r.group else {}),
@@ -182,9 +193,7 @@ def _cells(report: Report, r: Result) -> dict[str, str]:
         "in mean": str(r.questions) if leaves_some_out else "",
         "chance": "" if r.chance is None else f"{r.chance:.3f}",
         "over repeats": over_repeats,
-        "tokens in/out": _tokens(r.input_tokens, r.output_tokens)
-        if r.input_tokens or r.missing < r.planned
-        else "-",
+        "tokens in/out": "" if report.imported else tokens,
         "letters": " ".join(f"{letter}:{count}" for letter, count in r.letters.items()),
         "method": methods if len(r.methods) > 1 else "",
     }

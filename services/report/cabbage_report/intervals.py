@@ -27,6 +27,11 @@ class Moments:
     def mean(self) -> float:
         return round(self.total / self.size, _DIGITS)
 
+    def scaled_to(self, size: float) -> "Moments":
+        by = size / self.size
+        squares = (self.size_squared, self.total_squared, self.size_by_total)
+        return Moments(self.clusters, size, self.total * by, *(square * by**2 for square in squares))
+
 
 def interval(moments: Moments, low: float, high: float) -> tuple[float, float]:
     """Wilson's interval, at the number of independent right-or-wrong answers that would vary as much."""

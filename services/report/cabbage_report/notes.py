@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, ScalarSelect, and_, exists, func, select, tuple_
 
 from cabbage_contracts.protocols import RULES
-from cabbage_report.leaderboard import View
+from cabbage_report.queries import View
 from cabbage_report.results import Result
 from cabbage_report.spend import linked_by
 from cabbage_report.tables import (
@@ -35,9 +35,15 @@ _CAUSES = {
     "bad_request": "request refused",
     "bad_verdict": "no usable verdict",
 }
+_NOT_GIVEN = ": the imported file has no answer for those questions."
 
 
 def notes_on(connection: Connection, view: View, results: Sequence[Result]) -> Iterator[str]:
+    if view.spec.imported:
+        yield (
+            "The answers were made elsewhere and only scored here: "
+            "their prompts, option order and parameters were not ours."
+        )
     if view.protocol != view.spec.protocol:
         yield (
             f"Rescored with the {view.protocol} protocol's weights, matching and denominators. "
@@ -52,7 +58,8 @@ def notes_on(connection: Connection, view: View, results: Sequence[Result]) -> I
         yield from _why_missing(connection, view)
     yield from _unusable(connection, view)
     yield from _judging(connection, view)
-    yield from _free_text(connection, view.run)
+    if not view.spec.imported:
+        yield from _free_text(connection, view.run)
     yield from _learnt(connection, view.run)
     yield from _changes_of_model(connection, view.run)
     if count := connection.scalar(select(func.count()).where(quarantine.c.subject.endswith(f".{view.run}"))):
@@ -78,9 +85,11 @@ def _why_missing(connection: Connection, view: View) -> Iterator[str]:
     for halt in halts_of(connection, run):
         who = f"The judge {halt.model}" if halt.role == "judge" else halt.model
         yield f"{who} stopped ({_CAUSES.get(halt.cause, halt.cause)}): {halt.message}"
-    if spec.accepted_missing:
+    if spec.imported and spec.accepted_missing:
+        yield f"This is run {spec.answers_from} as it stood."
+    elif spec.accepted_missing:
         yield f"This is run {spec.answers_from} as it stood. That run paid for the calls, and can be resumed."
-    elif spec.answers_from and _answer_count(connection, run) < spec.planned_answers:
+    elif spec.answers_from and not spec.imported and _answer_count(connection, run) < spec.planned_answers:
         yield f"Rejudging asks for no answers. To get them, finish run {spec.answers_from} and rejudge it."
 
     f = failures.c
@@ -98,7 +107,8 @@ def _why_missing(connection: Connection, view: View) -> Iterator[str]:
     )
     for model, judge, cause, count, message in sorted(connection.execute(by_cause)):
         what = f"verdicts from {judge}" if judge else "answers"
-        yield f"{model} lacks {count} of its {what} ({_CAUSES.get(cause, cause)}): {message}"
+        why = f" ({_CAUSES.get(cause, cause)}): {message}"
+        yield f"{model} lacks {count} of its {what}{_NOT_GIVEN if cause == 'not_given' else why}"
 
 
 def _unusable(connection: Connection, view: View) -> Iterator[str]:
@@ -113,7 +123,8 @@ def _unusable(connection: Connection, view: View) -> Iterator[str]:
     effect = "get the lowest score" if RULES[view.protocol].counts_unusable else "are left out of the mean"
     for model, counts in reasons.items():
         listed = ", ".join(f"{count} {reason.replace('_', ' ')}" for reason, count in counts.items())
-        advice = " A higher --max-tokens may let it finish." if "cut_off" in counts else ""
+        may_help = "cut_off" in counts and not view.spec.imported
+        advice = " A higher --max-tokens may let it finish." if may_help else ""
         yield f"Unusable answers of {model} {effect}: {listed}.{advice}"
 
 

@@ -1,8 +1,12 @@
 """Keeping text from questions and models as text, in a terminal, Markdown, LaTeX or a spreadsheet."""
 
+import csv
+import io
 import re
+import sys
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from textwrap import wrap
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 _LATEX = {
@@ -37,17 +41,45 @@ def spreadsheet_cell(value: object) -> object:
     return value
 
 
+def csv_table(rows: Sequence[Mapping[str, object]]) -> str:
+    output = io.StringIO()
+    lines: list[Collection[object]] = [rows[0].keys(), *(row.values() for row in rows)]
+    csv.writer(output, lineterminator="\n").writerows(map(spreadsheet_cell, line) for line in lines)
+    return output.getvalue().rstrip("\n")
+
+
+def wrapped(text: str, width: int | None, first: str = "") -> list[str]:
+    return wrap(
+        one_line(text),
+        width or sys.maxsize,
+        initial_indent=first,
+        subsequent_indent=" " * len(first),
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+
+
+def stacked(name: str, width: int | None) -> list[str]:
+    """A name on several short lines, broken only after a space, slash, underscore or hyphen."""
+    lines = [""]
+    for piece in re.split(r"(?<=[ /_-])", one_line(name)):
+        if width and lines[-1] and width_of((lines[-1] + piece).rstrip()) > width:
+            lines.append("")
+        lines[-1] += piece
+    return [line.rstrip() for line in lines if line]
+
+
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
     """Columns that are never wrapped or cut, so that a pipe gets every figure."""
     rows = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
 
     def padded(index: int, cell: str) -> str:
-        padding = " " * (widths[index] - _width(cell))
+        padding = " " * (widths[index] - width_of(cell))
         return padding + cell if index in right else cell + padding
 
     return ["  ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in rows]
 
 
-def _width(text: str) -> int:
+def width_of(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)

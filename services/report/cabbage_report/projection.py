@@ -101,7 +101,11 @@ def _call(event: events.CallRecorded) -> dict[str, Any]:
         "reply": reply.text,
     }
     if isinstance(event, events.AnswerGiven):
-        return row | {"role": "answer", "options": json.dumps(event.options)}
+        row |= {"role": "answer", "options": json.dumps(event.options)}
+        if event.imported_from is not None:
+            # Nothing was sent for it, so that column says where it came from.
+            row |= {"role": "imported", "sent": json.dumps({"imported_from": event.imported_from})}
+        return row
     if isinstance(event, events.ReplyDiscarded):
         return row | {"key": event.id, "role": event.role, "discarded": event.reason}
     return row

@@ -10,11 +10,14 @@ from cabbage_contracts.protocols import Protocol
 from cabbage_contracts.questions import JUDGED_TYPES
 from cabbage_contracts.runs import RunSpec, Status
 from cabbage_infra.errors import InputError
-from cabbage_report.leaderboard import View, leaderboard
+from cabbage_report.breakdowns import breakdowns_of, notes_on_breakdowns
+from cabbage_report.leaderboard import leaderboard
 from cabbage_report.notes import halts_of, notes_on
+from cabbage_report.queries import View
 from cabbage_report.results import Report
 from cabbage_report.spend import spend_of
 from cabbage_report.tables import answers, quarantine, questions, runs, verdicts
+from cabbage_report.tasks import notes_on_tasks, summaries
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ def report_on(
     spec = record.spec
     view = View(record.run, spec, protocol or spec.protocol, by, accept_missing or spec.accepted_missing > 0)
     results = leaderboard(connection, view)
+    tasks = summaries(spec)
+    breakdowns = breakdowns_of(connection, view) if by == "task" else []
     # The log may call it complete while a result sits in quarantine here.
     if status == "complete" and not spec.accepted_missing and any(result.missing for result in results):
         status = "incomplete"
@@ -77,7 +82,14 @@ def report_on(
         by=by,
         spend=tuple(spend_of(connection, record.run)),
         halted=tuple(dict.fromkeys(halt.model for halt in halts_of(connection, record.run))),
-        notes=tuple(notes_on(connection, view, results)),
+        notes=(
+            *notes_on(connection, view, results),
+            *notes_on_tasks(tasks, imported=spec.imported is not None),
+            *notes_on_breakdowns(tasks, breakdowns),
+        ),
+        imported=spec.imported is not None,
+        tasks=tasks,
+        breakdowns=tuple(breakdowns),
     )
 
 

@@ -6,6 +6,8 @@ from typing import Any
 from cabbage_contracts.protocols import Protocol
 from cabbage_contracts.runs import Status
 
+UNWEIGHTED_MEAN = "unweighted mean"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
@@ -31,6 +33,45 @@ class Result:
     output_tokens: int | None
     letters: dict[str, int]
     methods: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Breakdown(Result):
+    """A result for the questions whose field `by` has the value `group`, or the mean of such results."""
+
+    by: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSummary:
+    """`metrics` are those that stand for the task in a table of many: one for each type of question."""
+
+    name: str
+    area: str | None
+    benchmark: str | None
+    origin: str | None
+    questions: int
+    sampled_from: int | None
+    skipped: int
+    without: tuple[str, ...]
+    metrics: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Published:
+    """A paper's figure, on our scale, for the benchmark that the run's `task` is. `margin` is its ±."""
+
+    model: str
+    task: str
+    benchmark: str
+    metric: str
+    by: str | None
+    group: str | None
+    mean: float
+    margin: float | None
+    decimals: int
+    paper: str
+    table: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,22 +107,25 @@ class Report:
     spend: tuple[Spend, ...]
     halted: tuple[str, ...]
     notes: tuple[str, ...]
+    imported: bool
+    tasks: tuple[TaskSummary, ...]
+    breakdowns: tuple[Breakdown, ...]
+    published: tuple[Published, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        fields = asdict(self)
-        breakdown = self.by not in ("task", "model")
-        results = [
-            row | {"ci95": row["ci95"] and list(row["ci95"])} | ({self.by: row["group"]} if breakdown else {})
-            for row in fields["results"]
-        ]
-        return (
-            fields
-            | {name: list(fields[name]) for name in ("spend", "halted", "notes")}
-            | {"results": results}
-        )
+        fields: dict[str, Any] = _with_lists(asdict(self))
+        if self.by not in ("task", "model"):
+            fields["results"] = [row | {self.by: row["group"]} for row in fields["results"]]
+        return fields
 
     def __repr__(self) -> str:
         from cabbage_report.formats import as_text
 
         return as_text(self)
+
+
+def _with_lists(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_lists(part) for name, part in value.items()}
+    return [_with_lists(part) for part in value] if isinstance(value, tuple) else value

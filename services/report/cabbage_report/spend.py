@@ -27,7 +27,7 @@ def _totals(connection: Connection, which: ColumnElement[bool]) -> dict[tuple[st
     tokens = (func.sum(column) for column in calls.c["input_tokens", "output_tokens", "cached_tokens"])
     query = (
         select(calls.c.role, calls.c.model, func.count(), func.count(calls.c.input_tokens), *tokens)
-        .where(which)
+        .where(which, calls.c.role != "imported")
         .group_by(calls.c.role, calls.c.model)
     )
     return {

@@ -1,0 +1,101 @@
+"""Results by category and by image count, for the tasks whose papers report them so."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from sqlalchemy import Connection
+
+from cabbage_contracts.runs import TaskPlan
+from cabbage_report.intervals import Moments
+from cabbage_report.leaderboard import Cell, Place, cells_of, ranked, result_of
+from cabbage_report.queries import GROUPS, Queries, View
+from cabbage_report.results import UNWEIGHTED_MEAN, Breakdown, TaskSummary
+from cabbage_report.tasks import listed
+
+AGMMU_TYPES = (
+    "disease/issue identification",
+    "insect/pest",
+    "species",
+    "management instructions",
+    "symptom/visual description",
+)
+
+
+def breakdowns_of(connection: Connection, view: View) -> list[Breakdown]:
+    rows: list[Breakdown] = []
+    for task in view.spec.manifest.tasks:
+        for by in (by for by in task.breakdowns if by in GROUPS):
+            rows += _by_one_field(connection, replace(view, by=by, task=task), task)
+    return rows
+
+
+def notes_on_breakdowns(tasks: Sequence[TaskSummary], rows: Sequence[Breakdown]) -> Iterator[str]:
+    for task in filter(_is_agmmu, tasks):
+        for metric in task.metrics:
+            mine = (row for row in rows if (row.task, row.by, row.metric) == (task.name, "category", metric))
+            present = {row.group for row in mine}
+            if UNWEIGHTED_MEAN not in present:
+                continue
+            mean = f"The unweighted mean of {task.name}" + f" ({metric})" * (len(task.metrics) > 1)
+            if absent := [kind for kind in AGMMU_TYPES if kind not in present]:
+                yield (
+                    f"{mean} is over only {len(AGMMU_TYPES) - len(absent)} of AgMMU's five types, "
+                    f"so it is not the paper's Average. Absent: {listed(absent)}."
+                )
+            if others := sorted(map(str, present - {*AGMMU_TYPES, UNWEIGHTED_MEAN})):
+                yield f"{mean} leaves out what is none of AgMMU's five types: {listed(others)}."
+
+
+def _is_agmmu(task: TaskPlan | TaskSummary) -> bool:
+    return (task.benchmark or "").startswith("agmmu/")
+
+
+def _by_one_field(connection: Connection, view: View, task: TaskPlan) -> list[Breakdown]:
+    cells = cells_of(connection, view)
+    groups = {place.group for place in cells}
+    if view.by == "image_count" and groups == {"0"}:
+        return []
+    if view.by == "category":
+        cells |= _unweighted(connection, view, cells, groups & {*AGMMU_TYPES} if _is_agmmu(task) else groups)
+    rows = ranked(view, [Breakdown(**vars(result_of(*placed)), by=view.by) for placed in cells.items()])
+    places = {kind: place for place, kind in enumerate(AGMMU_TYPES)} if _is_agmmu(task) else {}
+    return sorted(rows, key=lambda r: (r.group == UNWEIGHTED_MEAN, places.get(r.group or "", len(places))))
+
+
+def _unweighted(
+    connection: Connection, view: View, cells: dict[Place, Cell], groups: set[str]
+) -> dict[Place, Cell]:
+    parts = defaultdict(list)
+    for place, cell in cells.items():
+        if place.group in groups:
+            parts[place._replace(group=UNWEIGHTED_MEAN)].append(cell)
+    moments = {
+        Place(row[0], UNWEIGHTED_MEAN, *row[1:4]): Moments(row[4], *map(float, row[5:]))
+        for row in connection.execute(Queries(view).evened_moments(groups))
+    }
+    return {place: _evened(some, moments.get(place)) for place, some in parts.items()}
+
+
+def _evened(parts: Sequence[Cell], moments: Moments | None) -> Cell:
+    """The counts add up, and every figure gives each part the same weight."""
+    chances = [part.chance for part in parts if part.chance is not None]
+    whole = Cell(
+        planned=sum(part.planned for part in parts),
+        answered=sum(part.answered for part in parts),
+        unusable=sum(part.unusable for part in parts),
+        chance=round(fmean(chances), 12) if chances else None,
+    )
+    for part in parts:
+        whole.tokens.update(part.tokens)
+        whole.letters.update(part.letters)
+        whole.methods.update(part.methods)
+    sizes = [part.moments.size for part in parts if part.moments]
+    # A mean over fewer groups than the other models' would be another figure under the same name.
+    if moments and len(sizes) == len(parts):
+        whole.moments = moments.scaled_to(sum(sizes))
+        for repeat in set.intersection(*(set(part.repeat_sums) for part in parts)):
+            means = [total / count for total, count in (part.repeat_sums[repeat] for part in parts)]
+            whole.repeat_sums[repeat] = [sum(means), len(means)]
+    return whole
