@@ -1,10 +1,8 @@
 import io
-import os
 import struct
 import subprocess
 import sys
 import zlib
-from pathlib import Path
 from random import Random
 
 import pytest
@@ -13,9 +11,9 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageChops, ImageCms, ImageOps, ImageStat, PngImagePlugin
 
 from cabbage_ingest.images import BadImageError, prepare
+from tests.support.shared_data import shared
 
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-DATA = Path(os.environ.get("CABBAGE_TEST_DATA", Path(__file__).parents[3] / "shared/data"))
 RED, WHITE = (200, 30, 30), (255, 255, 255)
 
 
@@ -94,6 +92,28 @@ def test_an_mpo_gives_its_first_picture():
     assert prepare(pair, 64) == saved(noise(), "JPEG")
 
 
+def test_a_motion_photo_loses_its_film():
+    still = saved(noise(), "JPEG")
+    film = b"MotionPhoto_Data\0\0\0\x18ftypmp42" + Random(1).randbytes(5000) + b"\xff\xd9"
+
+    assert prepare(saved(noise(), "JPEG", xmp=b"GCamera:MotionPhoto") + film, 64) == still
+
+
+def test_a_thumbnail_before_the_first_page_is_passed_over():
+    page = noise()
+    page.encoderinfo = {"tiffinfo": {254: 0}}
+    scan = saved(noise((8, 6)), "TIFF", tiffinfo={254: 1}, save_all=True, append_images=[page])
+
+    assert difference(opened(prepare(scan, 64)), noise()) == 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_scan_of_a4_at_1200_dpi_is_accepted_without_a_warning():
+    scan = saved(Image.new("1", (9921, 14031), 1), "TIFF", compression="group4")
+
+    assert opened(prepare(scan, 1024)).size == (724, 1024)
+
+
 @pytest.mark.parametrize("max_side", [32, 64])
 def test_metadata_does_not_survive_encoding_again(max_side):
     text = PngImagePlugin.PngInfo()
@@ -115,6 +135,18 @@ def flat(mode, colour, kind, **options):
     return saved(Image.new(mode, (16, 16), colour), kind, **options)
 
 
+def retagged(tiff, tag, old, new):
+    return tiff.replace(struct.pack("<HHIH", tag, 3, 1, old), struct.pack("<HHIH", tag, 3, 1, new))
+
+
+def white_is_zero(tiff):
+    return retagged(tiff, 262, 1, 0)
+
+
+def twelve_bit():
+    return retagged(flat("I;16", 0x8888, "TIFF"), 258, 16, 12)
+
+
 COLOURS = {
     "clear": (flat("RGBA", (0, 0, 0, 0), "PNG"), WHITE),
     "half clear": (flat("RGBA", (255, 0, 0, 128), "PNG"), (255, 127, 127)),
@@ -128,6 +160,16 @@ COLOURS = {
     "big-endian 16-bit": (flat("I;16B", 90 * 257, "TIFF"), (90, 90, 90)),
     "clear 16-bit": (flat("I;16", 300, "PNG", transparency=300), WHITE),
     "floating point": (flat("F", 0.2, "TIFF"), (51, 51, 51)),
+    "16-bit where 0 is white": (white_is_zero(flat("I;16", 90 * 257, "TIFF")), (165, 165, 165)),
+    "12-bit": (twelve_bit(), (136, 136, 136)),
+    "Group 4": (flat("1", 1, "TIFF", compression="group4"), WHITE),
+    "LZW": (flat("RGB", RED, "TIFF", compression="tiff_lzw"), RED),
+    "JPEG in TIFF": (flat("RGB", RED, "TIFF", compression="jpeg"), RED),
+    "BigTIFF": (flat("RGB", RED, "TIFF", big_tiff=True), RED),
+    "two pages": (flat("RGB", RED, "TIFF", save_all=True, append_images=[noise()]), RED),
+    "CMYK TIFF": (flat("CMYK", (0, 255, 255, 0), "TIFF"), (255, 0, 0)),
+    "progressive CMYK": (flat("CMYK", (0, 255, 255, 0), "JPEG", progressive=True), (255, 0, 0)),
+    "AVIF": (flat("RGB", RED, "AVIF"), RED),
     "CMYK": (flat("CMYK", (0, 255, 255, 0), "JPEG"), (255, 0, 0)),
     "profile": (flat("RGB", RED, "JPEG", icc_profile=swapped_profile()), RED[::-1]),
     "profile with alpha": (flat("RGBA", (*RED, 255), "PNG", icc_profile=swapped_profile()), RED[::-1]),
@@ -161,15 +203,26 @@ def jpeg_claiming(width, height):
 
 BAD = {
     "empty": (b"", "is empty"),
-    "web page": (b"<html>Not found</html>", "not a readable image"),
+    "web page": (b"<html>Not found</html>", "a web page"),
     "PostScript": (flat("RGB", RED, "EPS"), "not a readable image"),
-    "HEIC": (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "export it as JPEG"),
+    "the start of a HEIC": (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "cut short"),
+    "the start of a TIFF": (b"II*\0", "cut short"),
+    "PDF": (flat("RGB", RED, "PDF"), "is a PDF"),
+    "SVG": (b'<?xml version="1.0"?>\n<svg xmlns="http://www.w3.org/2000/svg"><script /></svg>', "an SVG"),
+    "MP4": (b"\0\0\0\x18ftypmp42\0\0\0\0isommp42", "a video"),
+    "the film of a Live Photo": (b"\0\0\0\x14ftypqt  \0\0\0\0qt  ", "a video"),
+    "DNG": (flat("RGB", RED, "TIFF", tiffinfo={50706: b"\1\4\0\0"}), "camera RAW"),
+    "NEF or ARW": (flat("RGB", RED, "TIFF", tiffinfo={254: 1, 330: 8}), "camera RAW"),
+    "CR2": (b"II*\0\x10\0\0\0CR\2\0" + bytes(20), "camera RAW"),
+    "CR3": (b"\0\0\0\x18ftypcrx \0\0\0\1crx isom", "camera RAW"),
+    "RAF": (b"FUJIFILMCCD-RAW " + flat("RGB", RED, "JPEG"), "camera RAW"),
+    "JPEG XL": (b"\xff\x0a\0\0", "JPEG XL"),
     "LFS pointer": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     "half a JPEG": (saved(noise(), "JPEG")[:1500], "cut short"),
     "half a progressive JPEG": (saved(noise(), "JPEG", progressive=True)[:1200], "cut short"),
     "half a PNG": (saved(noise(), "PNG")[:4000], "cut short"),
-    "large PNG": (png_claiming(9000, 9000), "80 million pixels"),
-    "vast PNG": (png_claiming(60000, 60000), "80 million pixels"),
+    "large PNG": (png_claiming(16000, 16000), "250 million pixels"),
+    "vast PNG": (png_claiming(60000, 60000), "250 million pixels"),
     "vast JPEG": (jpeg_claiming(60000, 60000), "250 million pixels"),
 }
 
@@ -223,9 +276,7 @@ def test_a_damaged_image_is_refused_or_comes_out_sound(kind, position, damage):
     ],
 )
 def test_photos_from_real_cameras(name, size):
-    path = DATA / "photos/awkward" / name
-    if not path.exists():
-        pytest.skip("needs photos/awkward in the folder that CABBAGE_TEST_DATA names")
+    path = shared(f"photos/awkward/{name}")
 
     prepared = opened(prepare(path.read_bytes(), 1024))
 
@@ -236,6 +287,6 @@ def test_photos_from_real_cameras(name, size):
 
 
 def test_pillow_is_not_imported_until_an_image_needs_it():
-    code = "import sys, cabbage_ingest.images, cabbage_ingest.sources; print('PIL' in sys.modules)"
+    code = "import sys, cabbage_ingest.image_intake, cabbage_ingest.sources; print('PIL' in sys.modules)"
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -1,12 +1,26 @@
 """Brings any image to opaque 8-bit sRGB, which is what models assume."""
 
 import io
-from functools import lru_cache
+import math
+import struct
+from functools import cache, lru_cache
 from itertools import product
 
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 
 _SRGB_TOLERANCE = 2  # of 255: the many sRGB profiles in use differ by rounding
+# By the codes of ITU-T H.273. Red, green and blue are in XYZ, adapted to D50 as ICC profiles have them.
+_PRIMARIES = {
+    9: ((0.67348, 0.27904, -0.00194), (0.16567, 0.67535, 0.02999), (0.12505, 0.04561, 0.79684)),  # BT.2020
+    12: (
+        (0.51512, 0.24120, -0.00105),
+        (0.29198, 0.69225, 0.04189),
+        (0.15710, 0.06657, 0.78407),
+    ),  # Display P3
+}
+_PQ, _HLG = 16, 18
+_KNEE = 0.7  # of white: brighter light is squeezed, so that highlights keep some detail
+_BITS_TAG, _PHOTOMETRIC_TAG = 258, 262
 
 
 def resizable(image: Image.Image) -> Image.Image:
@@ -32,6 +46,50 @@ def opaque_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
 def to_srgb(profile: bytes | None, mode: str) -> ImageCms.ImageCmsTransform | None:
     """The conversion that a profile calls for; None if it is absent, unusable or sRGB already."""
     return _transform(profile, mode) if profile and isinstance(profile, bytes) else None
+
+
+def profile_with_primaries(code: int | None) -> bytes | None:
+    """A profile for a file that gives its colour space only as a code; None for sRGB and unknown ones."""
+    return _profile(code) if code in _PRIMARIES else None
+
+
+def standard_range(image: Image.Image, transfer: int | None) -> Image.Image:
+    """Shown as it is, a photo in high dynamic range looks dull and grey."""
+    if transfer not in (_PQ, _HLG):
+        return image
+    levels = []
+    for level in range(256):
+        light = _light(level / 255, transfer)
+        if light > _KNEE:
+            light = 1 - (1 - _KNEE) ** 2 / (light + 1 - 2 * _KNEE)
+        levels.append(
+            round(255 * (12.92 * light if light < 0.0031308 else 1.055 * light ** (1 / 2.4) - 0.055))
+        )
+    return image.point([new for band in image.getbands() for new in (range(256) if band == "A" else levels)])
+
+
+def _light(signal: float, transfer: int) -> float:
+    """By ITU-R BT.2100, where 1 is a white sheet: 203 cd/m2 in PQ, and a signal of 0.75 in HLG."""
+    if transfer == _PQ:
+        power = math.pow(signal, 1 / 78.84375)
+        return (
+            math.pow(max(power - 0.8359375, 0) / (18.8515625 - 18.6875 * power), 1 / 0.1593017578)
+            * 10000
+            / 203
+        )
+    scene = (
+        signal**2 / 3 if signal <= 0.5 else (math.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
+    )
+    return scene / 0.265
+
+
+@cache
+def _profile(code: int) -> bytes:
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    for tag, colour in zip((b"rXYZ", b"gXYZ", b"bXYZ"), _PRIMARIES[code], strict=True):
+        (start,) = struct.unpack_from(">I", profile, profile.index(tag, 128) + 4)
+        struct.pack_into(">3i", profile, start + 8, *(round(value * 65536) for value in colour))
+    return bytes(profile)
 
 
 @lru_cache(maxsize=8)
@@ -61,13 +119,16 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
 def _eight_bit(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips deep greys at 255, which turns a picture white."""
     clear = image.info.get("transparency")
+    tiff_tags = getattr(image, "tag_v2", {})
     if image.mode.startswith("I;16"):
-        white = 65535.0
+        white = 4095.0 if tiff_tags.get(_BITS_TAG) == (12,) else 65535.0
     else:  # 32-bit and floating-point files don't say what their range is
         brightest = image.getextrema()[1]
         assert not isinstance(brightest, tuple)
         white = next((float(top) for top in (1, 255, 65535) if brightest <= top), brightest)
     grey = image.convert("F").point(lambda level: level * (255 / white) + 0.5).convert("L")
+    if tiff_tags.get(_PHOTOMETRIC_TAG) == 0:  # zero is white, which Pillow heeds only up to 8 bits
+        grey = ImageOps.invert(grey)
     if isinstance(clear, int):
         grey.putalpha(image.convert("I").point([255 * (level != clear) for level in range(65536)], "L"))
     return grey

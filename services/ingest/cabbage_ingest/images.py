@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import io
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from cabbage_infra.errors import InputError
-from cabbage_ingest import jpeg
+from cabbage_ingest import image_kinds, jpeg
+from cabbage_ingest.turns import Allowance
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-MAX_PIXELS = 80_000_000
-MAX_JPEG_PIXELS = 250_000_000  # a JPEG is decoded at reduced size, and phones reach 200 million
+MAX_PIXELS = 250_000_000  # phones reach 200 million, and a scan of A4 at 1200 dpi 139 million
 
 _LOSSLESS = ("PNG", "GIF", "BMP", "TIFF")
 _FORMATS = (*_LOSSLESS, "WEBP", "AVIF")
 _JPEG_QUALITY = 90
 _ORIENTATION_TAG = 0x0112
+_PIXELS_IN_MEMORY = Allowance(26_000_000)  # two ordinary phone photos, whatever the number of threads
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
@@ -40,47 +42,81 @@ def prepare(data: bytes, max_side: int) -> bytes:
     if not data:
         raise BadImageError("the file is empty; copy it again")
     try:
-        with _open(data) as image:
+        if image_kinds.is_heif(data):
+            return _from_heif(data, max_side)
+        image = _open(data)
+        with _PIXELS_IN_MEMORY.using(_pixels_decoded(image, max_side)), closing(image):
             return _losslessly(image, data, max_side) or _encoded_again(image, max_side)
     except (BadImageError, ImportError):
         raise
+    except MemoryError:
+        raise BadImageError("there is not enough memory to decode the image; scale it down") from None
     except Exception as error:  # decoders raise a dozen kinds of error on damaged data
+        from PIL.Image import DecompressionBombError
+
+        if isinstance(error, DecompressionBombError):
+            raise _too_large() from None
+        cause = " ".join(str(error).split())
         raise BadImageError(
-            f"the image is damaged or cut short ({error}); copy or export it again"
+            f"the image is damaged or cut short ({cause}); copy or export it again"
         ) from error
 
 
 def _open(data: bytes) -> Image:
-    from PIL import Image, JpegImagePlugin, UnidentifiedImageError
+    """Through the format's own class: an MPO gives its first picture, and Pillow doesn't warn of the size."""
+    from PIL import Image, JpegImagePlugin
 
     image: Image.Image
     if data.startswith(jpeg.SIGNATURE):
-        # Opened directly, an MPO gives its first picture, and Pillow's lower pixel limit doesn't apply.
-        image, limit = JpegImagePlugin.JpegImageFile(io.BytesIO(data)), MAX_JPEG_PIXELS
+        image = JpegImagePlugin.JpegImageFile(io.BytesIO(data))
+    elif image_kinds.is_raw(data):
+        raise BadImageError(image_kinds.RAW)
     else:
-        limit = MAX_PIXELS
         Image.init()
-        try:
-            image = Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
-        except Image.DecompressionBombError:
-            raise _too_large(limit) from None
-        except UnidentifiedImageError:
-            raise BadImageError(_not_an_image(data)) from None
-    if image.width * image.height > limit:
-        raise _too_large(limit)
+        # Some decoders check Pillow's own lower limit, which can only be set for the whole process.
+        Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+        readers = (Image.OPEN[name] for name in _FORMATS if name in Image.OPEN)
+        reader = next((reader for reader, accepts in readers if accepts and accepts(data[:16]) is True), None)
+        if reader is None:
+            raise BadImageError(image_kinds.refusal(data))
+        image = reader(io.BytesIO(data), "")
+        _skip_preview(image)
+    if image.width * image.height > MAX_PIXELS:
+        raise _too_large()
     return image
 
 
-def _too_large(limit: int) -> BadImageError:
-    return BadImageError(f"the image has more than {limit // 10**6} million pixels; scale it down")
+def _skip_preview(image: Image) -> None:
+    """Some scanners put a thumbnail before a TIFF's first page."""
+    if image_kinds.is_preview(getattr(image, "tag_v2", {})) and getattr(image, "is_animated", False):
+        image.seek(1)
 
 
-def _not_an_image(data: bytes) -> str:
-    if data[4:8] == b"ftyp" and data[8:12] in (b"heic", b"heix", b"mif1"):
-        return "HEIC images are not supported; export it as JPEG"
-    if data.startswith(b"version https://git-lfs"):
-        return "the file is a Git LFS pointer, not an image; run `git lfs pull`"
-    return "the file is not a readable image; use JPEG, PNG, WebP, AVIF, GIF, BMP or TIFF"
+def _too_large() -> BadImageError:
+    return BadImageError(f"the image has more than {MAX_PIXELS // 10**6} million pixels; scale it down")
+
+
+def _pixels_decoded(image: Image, max_side: int) -> int:
+    pixels = image.width * image.height
+    if image.format == "JPEG" and not image.info.get(
+        "progressive"
+    ):  # it shrinks up to eightfold as it is read
+        return min(pixels, max(pixels // 64, 4 * max_side**2))
+    return pixels
+
+
+def _from_heif(data: bytes, max_side: int) -> bytes:
+    from cabbage_ingest.heif import Picture
+
+    picture = Picture(data)
+    width, height = picture.size
+    if width * height > MAX_PIXELS:
+        raise _too_large()
+    size, turn, profile = _fitted(picture.size, max_side), _TURNS.get(picture.orientation), picture.profile
+    with _PIXELS_IN_MEMORY.using(width * height):
+        image = picture.decoded(factor=max(1, max(width, height) // max_side // 2))
+        del picture  # its pixels must be gone before the next photo has its turn
+        return _encoded(_scaled(image, size), profile, turn, exact=False)
 
 
 def _turn(image: Image) -> str | None:
@@ -110,21 +146,34 @@ def _losslessly(image: Image, data: bytes, max_side: int) -> bytes | None:
 
 
 def _encoded_again(image: Image, max_side: int) -> bytes:
-    from PIL.Image import Resampling, Transpose
+    from cabbage_ingest.colours import resizable
 
-    from cabbage_ingest.colours import opaque_srgb, resizable
-
-    scale = min(1, max_side / max(image.size))
-    size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-    exact = scale == 1 and image.format in _LOSSLESS
-    drafted = image.draft(None, size) if scale < 1 else None
+    size = _fitted(image.size, max_side)
+    fits = size == image.size
+    drafted = None if fits else image.draft(None, size)
     image.load()
     # Read after loading: Pillow turns a TIFF by itself, and a PNG may keep its EXIF behind the pixels.
     turn, profile = _turn(image), image.info.get("icc_profile")
+    scaled = _scaled(resizable(image), size, drafted[1] if drafted else None)
+    return _encoded(scaled, profile, turn, exact=fits and image.format in _LOSSLESS)
 
-    image = resizable(image)
-    if image.size != size:
-        image = image.resize(size, Resampling.LANCZOS, box=drafted[1] if drafted else None, reducing_gap=3)
+
+def _fitted(size: tuple[int, int], max_side: int) -> tuple[int, int]:
+    scale = min(1, max_side / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def _scaled(image: Image, size: tuple[int, int], box: tuple[int, int, float, float] | None = None) -> Image:
+    from PIL.Image import Resampling
+
+    return image if image.size == size else image.resize(size, Resampling.LANCZOS, box=box, reducing_gap=3)
+
+
+def _encoded(image: Image, profile: bytes | None, turn: str | None, *, exact: bool) -> bytes:
+    from PIL.Image import Transpose
+
+    from cabbage_ingest.colours import opaque_srgb
+
     image = opaque_srgb(image, profile)
     if turn:
         image = image.transpose(Transpose[turn])
