@@ -1,0 +1,55 @@
+"""Streams the records of a file, whatever its format."""
+
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from cabbage_ingest.formats import delimited, json_files, text
+from cabbage_ingest.formats.base import BadFileError, Item, TableHints
+from cabbage_ingest.formats.signatures import HEAD_BYTES, container_of, starts_as_json
+from cabbage_ingest.rows import Notice, Problem
+
+__all__ = ["SUFFIXES", "TableHints", "records_in"]
+
+SUFFIXES: tuple[str, ...] = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".xlsm", ".parquet")
+
+
+def records_in(path: Path, hints: TableHints) -> Iterator[Item]:
+    """Each record with its line or row number, or what is wrong with it. Bad input never raises."""
+    try:
+        yield from _read(path, hints)
+    except BadFileError as error:
+        yield Problem(str(path), None, str(error))
+    except OSError as error:
+        cause = error.strerror or error
+        yield Problem(str(path), None, f"the file can't be read ({cause}); check its path and permissions")
+
+
+def _read(path: Path, hints: TableHints) -> Iterator[Item]:
+    if not stat.S_ISREG(path.stat().st_mode):  # a pipe could not be read twice
+        raise BadFileError("this is not a regular file; save the rows to a file, and name that")
+    with path.open("rb") as file:
+        container = container_of(file.read(HEAD_BYTES), path.suffix.lower())
+    if container == "zip":
+        from cabbage_ingest.formats import xlsx
+
+        return xlsx.records_in(path, hints)
+    if container == "parquet":
+        from cabbage_ingest.formats import parquet
+
+        return parquet.records_in(path)
+    return _read_text(path, hints)
+
+
+def _read_text(path: Path, hints: TableHints) -> Iterator[Item]:
+    source, suffix = str(path), path.suffix.lower()
+    encoding, remark = text.encoding_of(path, hints.encoding)
+    if remark:
+        yield Notice(source, remark)
+    with text.opened(path, encoding) as file:
+        if starts_as_json(text.start_of(file)) or (
+            suffix in (".json", *json_files.LINE_SUFFIXES) and not delimited.is_table(file, hints.is_header)
+        ):
+            yield from json_files.records_in(file, source, hints.is_header)
+        else:
+            yield from delimited.records_in(file, source, hints.is_header)

@@ -1,0 +1,30 @@
+"""What the readers of all formats share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from cabbage_ingest.rows import Notice, Problem, Record
+
+MAX_RAW_ROW = 120_000_000  # characters; a row may hold its images as data: URIs
+MAX_COLUMNS = 16_384  # as in Excel
+
+Item = tuple[int, Record] | Problem | Notice
+IsHeader = Callable[[Sequence[str]], bool]
+
+
+@dataclass(frozen=True)
+class TableHints:
+    is_header: IsHeader  # the caller knows which column names it is looking for
+    sheet: str | None = None
+    encoding: str | None = None
+
+
+class BadFileError(Exception):
+    """A fault, with its fix, past which the file can't be read."""
+
+
+def too_long(line: int) -> BadFileError:
+    return BadFileError(
+        f"the row at line {line} is above the limit of {MAX_RAW_ROW:,} characters; "
+        "shorten it, and keep large images in files of their own"
+    )

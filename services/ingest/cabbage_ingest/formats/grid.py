@@ -1,0 +1,122 @@
+"""Turns the rows of a CSV file or a sheet into records."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from statistics import mode
+
+from cabbage_ingest.cells import quoted
+from cabbage_ingest.formats.base import BadFileError, IsHeader, Item
+from cabbage_ingest.formats.header import GridRow, find_header, names_in, sample_of
+from cabbage_ingest.rows import Embedded, Notice, Problem
+
+_SHORT_CELL = 100
+
+
+def records_in(rows: Iterator[GridRow], source: str, is_header: IsHeader) -> Iterator[Item]:
+    sample = sample_of(rows)
+    header = find_header(sample, is_header)
+    # A damaged header must not let a row of data take its place.
+    if (header is None or not header.recognised) and (bad := next((r for r in sample[:1] if r.fault), None)):
+        raise BadFileError(f"in row {bad.number}, {bad.fault}")
+    if header is None:
+        raise BadFileError("the table is empty; add a header, and rows below it")
+    names, body, number = header.names, sample[header.end :], sample[header.start].number
+    _refuse_repeats(names, number)
+    if header.start:
+        yield Notice(source, f"row {number} was taken as the header, and what is above it was left out")
+    keys = _keys(names, body)
+    known = {name.casefold(): name for name in names if name}
+    usual_width = mode(len(row.cells) for row in sample[header.start :])
+    empty = True
+    for row in chain(body, rows):
+        if not row.fault and (repeated := _header_again(row, known, is_header)):
+            names, keys = repeated, _keys(repeated, body)
+            continue
+        empty = False
+        if row.spoils_the_rest:
+            raise BadFileError(f"in row {row.number}, {row.fault}")
+        if fault := row.fault or _overflow(row.cells, len(names), usual_width):
+            yield Problem(source, row.number, fault)
+            continue
+        record: dict[str, object] = dict.fromkeys(known.values(), "")
+        for key, cell in zip(keys, row.cells, strict=False):
+            if key and (text := cell.strip()):
+                record[key] = text
+        yield row.number, _with_pictures(record, names, row.pictures) if row.pictures else record
+    if empty:
+        raise BadFileError(f"there are no rows below the header in row {number}; add some")
+
+
+def column_letter(index: int) -> str:
+    return (column_letter(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)
+
+
+def _refuse_repeats(names: list[str], number: int) -> None:
+    [(name, count)] = Counter(name.casefold() for name in names if name).most_common(1)
+    if count > 1:
+        first, second, *_ = (index for index, other in enumerate(names) if other.casefold() == name)
+        raise BadFileError(
+            f"columns {column_letter(first)} and {column_letter(second)} are both called "
+            f"{quoted(names[first])} in the header (row {number}); rename or remove one"
+        )
+
+
+def _keys(names: list[str], body: Sequence[GridRow]) -> list[str | None]:
+    """A column with no name goes by its letter. None for the row numbers that pandas and R put first."""
+    keys: list[str | None] = [name or f"column {column_letter(index)}" for index, name in enumerate(names)]
+    for index in range(next(index for index, name in enumerate(names) if name)):
+        cells = [cell for row in body if index < len(row.cells) and (cell := row.cells[index].strip())]
+        if cells and all(cell.isdigit() for cell in cells):
+            keys[index] = None
+    return keys
+
+
+def _header_again(row: GridRow, known: dict[str, str], is_header: IsHeader) -> list[str] | None:
+    """Joined files repeat their header, not always in the same order."""
+    if not any(len(cell) < _SHORT_CELL and cell.strip().casefold() in known for cell in row.cells):
+        return None
+    names = names_in(row.cells)
+    filled = [name for name in names if name]
+    folded = {name.casefold() for name in filled}
+    if len(folded) < len(filled):
+        return None
+    if folded == known.keys():
+        return [known.get(name.casefold(), "") for name in names]
+    if (
+        len(folded & known.keys()) > 1
+        and (folded < known.keys() or folded > known.keys())
+        and is_header(filled)
+    ):
+        raise BadFileError(
+            f"row {row.number} is a second header, with other columns than the first; "
+            "put each table in a file of its own"
+        )
+    return None
+
+
+def _overflow(cells: Sequence[str], width: int, usual_width: int) -> str | None:
+    if len(cells) <= width:
+        return None
+    for index in range(width, len(cells)):
+        if text := cells[index].strip():
+            return (
+                f"{quoted(text)} is in column {column_letter(index)}, beyond the header's last; name that "
+                "column or empty it, or in a CSV file put quotes round a cell that holds the separator"
+            )
+    # A comma in a sentence moves the cells after it, which shows only here when the last of them is empty.
+    if len(cells) > usual_width and any(cell[:1] == " " and cell.strip() for cell in cells[1:]):
+        return "the row has more cells than the others; put quotes round a cell that holds the separator"
+    return None
+
+
+def _with_pictures(
+    record: dict[str, object], names: list[str], pictures: Sequence[tuple[int, Embedded]]
+) -> dict[str, object]:
+    elsewhere = next((name for name in names if name.casefold() == "images"), "images")
+    placed: dict[str, list[object]] = {}
+    for column, picture in pictures:
+        free = column < len(names) and names[column] and not record[names[column]]
+        key = names[column] if free else elsewhere
+        placed.setdefault(key, [record[key]] if record.get(key) else []).append(picture)
+    return record | {key: held[0] if len(held) == 1 else held for key, held in placed.items()}
