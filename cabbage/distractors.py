@@ -1,0 +1,153 @@
+"""Having a model write the wrong options of built questions, each call paid for once."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass
+from itertools import count
+
+from cabbage.event_loop import run_until_done
+from cabbage.installation import connect
+from cabbage.progress import Display
+from cabbage.settings import Settings
+from cabbage_contracts import subjects
+from cabbage_contracts.base import digest
+from cabbage_contracts.calls import Prompt, Reply
+from cabbage_contracts.events import JudgeReplied
+from cabbage_contracts.runs import Attempt
+from cabbage_contracts.work import LaneProgress, RunProgress
+from cabbage_infra.bus.client import now
+from cabbage_infra.errors import CabbageError
+from cabbage_infra.home import Home
+from cabbage_infra.models.endpoint import Endpoint
+from cabbage_infra.models.interface import CallError, ModelRequest, StoppingError
+from cabbage_infra.paid_calls import PaidCalls
+from cabbage_infra.servers.local import use_servers
+from cabbage_ingest.building.procedures.distractors import FIELD, Sifted, prompt_for, sift
+from cabbage_ingest.building.procedures.questions import DISTRACTORS, Gap
+from cabbage_ingest.building.procedures.reading import Procedures
+from cabbage_ingest.building.procedures.suite import Outcomes, gaps_in
+from cabbage_judge.json_text import objects_with
+
+_TRIAL = "distractors"
+_TRIES = 2
+_RESUMES = "The replies so far are recorded, and the same command resumes."
+_SHORTFALLS = {
+    None: f"the model gave fewer than {DISTRACTORS} usable distractors in {_TRIES} tries",
+    "cut_off": "the model was cut off (raise max_tokens in the config file)",
+    "refused": "the model refused to write distractors",
+}
+
+
+@dataclass
+class Writer:
+    """Asks for the distractors of every gap."""
+
+    name: str
+    settings: Settings
+    env: Mapping[str, str]
+    paid: int = 0
+    reused: int = 0
+
+    def write(self, procedures: Procedures, outcomes: Outcomes, display: Display) -> None:
+        total = sum(1 for _ in gaps_in(procedures, self.settings.seed))
+        if not total:
+            return
+        gaps = gaps_in(procedures, self.settings.seed)
+        with use_servers(Home.from_env(self.env), self.env) as addresses:
+
+            async def connected(stopping: asyncio.Event) -> None:
+                slots = self.settings.concurrency_of(self.name)
+                endpoint = Endpoint(self.name, self.settings.providers(self.env), slots, stopping)
+                async with connect(addresses, self.env) as site, aclosing(endpoint):
+                    calls = PaidCalls(site.bus, endpoint, "judge")
+                    await self._fill_all(calls, gaps, outcomes, min(slots, total), stopping, progress)
+
+            def progress(done: int) -> None:
+                lane = LaneProgress(
+                    name=f"distractors by {self.name}",
+                    is_judge=False,
+                    total=total,
+                    done=done,
+                    failed=0,
+                    retries=0,
+                    score=None,
+                )
+                display.update(RunProgress(run="build", lanes=(lane,), notices=()))
+
+            _, interrupted = run_until_done(connected, f"Letting the calls in flight finish. {_RESUMES}")
+        if interrupted:
+            raise KeyboardInterrupt
+
+    async def _fill_all(
+        self,
+        calls: PaidCalls,
+        gaps: Iterator[Gap],
+        outcomes: Outcomes,
+        slots: int,
+        stopping: asyncio.Event,
+        progress: Callable[[int], None],
+    ) -> None:
+        done = count(1)
+        failures: list[str] = []
+
+        async def work() -> None:
+            while not stopping.is_set() and (gap := next(gaps, None)):
+                try:
+                    outcomes.keep(gap, await self._distractors(calls, gap))
+                    progress(next(done))
+                except StoppingError:
+                    return
+                except CallError as error:
+                    # Stopping, unlike cancelling, lets the calls in flight be recorded.
+                    stopping.set()
+                    where = "" if error.halts else f" for row {gap.procedure.line}"
+                    failures.append(f"{self.name} gave no distractors{where}. {error}")
+
+        progress(0)
+        async with asyncio.TaskGroup() as group:
+            for _ in range(slots):
+                group.create_task(work())
+        if failures:
+            raise CabbageError(f"{failures[0]} No questions were written. {_RESUMES}")
+
+    async def _distractors(self, calls: PaidCalls, gap: Gap) -> tuple[str, ...] | str:
+        """Or the reason why there are none."""
+        sifted: Sifted | None = None
+        for _ in range(_TRIES):
+            reply = await self._reply(calls, prompt_for(gap, sifted))
+            objects = [] if reply.fault else objects_with(reply.text, [FIELD])
+            sifted = sift(gap, objects[-1][FIELD].value if objects else None, sifted)
+            if sifted.is_enough:
+                return sifted.kept
+        return _SHORTFALLS[reply.fault]
+
+    async def _reply(self, calls: PaidCalls, prompt: Prompt) -> Reply:
+        """A useless reply is recorded like any other, so that the same command never pays twice."""
+        model = self.settings.model_spec(self.name)
+        key = digest(_TRIAL, prompt, model)
+        attempt = Attempt(run=f"build-{digest(_TRIAL, model)[:12]}", number=1, pool="build")
+        is_paid = False
+
+        async def pay() -> JudgeReplied:
+            nonlocal is_paid
+            request = ModelRequest(model, prompt, may_probe=True, seed=int(key[:8], 16))
+            completion = await calls.complete(attempt, request)
+            is_paid = True
+            return JudgeReplied(
+                id=f"reply:{key}",
+                run=attempt.run,
+                cause=None,
+                at=now(),
+                key=key,
+                trial=_TRIAL,
+                model=model,
+                prompt=prompt,
+                reply=completion.reply,
+            )
+
+        # The prompt holds the right answer, so it goes where runners can't read.
+        replied = await calls.once(subjects.VERDICTS, subjects.verdict(key), JudgeReplied, pay)
+        self.paid += is_paid
+        self.reused += not is_paid
+        return replied.reply

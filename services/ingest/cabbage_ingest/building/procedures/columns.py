@@ -1,0 +1,116 @@
+"""Which column of a table of procedures holds what."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from cabbage_infra.errors import InputError
+from cabbage_ingest.cells import BadRowError, quoted
+from cabbage_ingest.rows import Record
+
+# The likeliest name first. A column serves the first field that claims it.
+_NAMES = {
+    "goal": "goal title howto procedurename proceduretitle task procedure protocol name topic question",
+    "number": "stepnumber stepno stepnum stepnr stepindex stepidx steporder stepid",
+    "steps": "steps instructions directions steplist steptext stepdescription step instruction procedure "
+    "action method text description answer",
+    "ordered": "ordered isordered inorder ordermatters sequential",
+    "category": "category",
+    "licence": "licence license",
+    "source": "source sourceurl url link",
+}
+_ALSO = {"goal": "目标 标题", "steps": "步骤"}
+_WHOLE_LISTS = {"steps", "instructions", "directions", "steplist"}
+_STEP_COLUMN = re.compile(r"(?:step|步骤)(\d{1,3})(?:text)?")
+_STEP_NUMBER = re.compile(r"(?:step)?\s*#?(\d{1,9})(?:\.0*|\))?", re.IGNORECASE)
+_CREDIT = re.compile(r"licen[cs]e|source|url$|author|attribution|credit|copyright|rights|citation|publisher")
+
+
+@dataclass(frozen=True)
+class Columns:
+    named: Mapping[str, str]  # by field
+    one_for_each_step: tuple[tuple[int, str], ...]
+    credits: tuple[str, ...]
+
+    @property
+    def has_a_row_for_each_step(self) -> bool:
+        steps = _plain(self.named.get("steps", ""))
+        return "number" in self.named or steps in ("step", "steptext", "stepdescription")
+
+
+def parse_map(pairs: Iterable[str]) -> dict[str, str]:
+    mapped = {}
+    for pair in pairs:
+        field, _, column = (part.strip() for part in pair.partition("="))
+        field = {"license": "licence", "title": "goal", "step": "steps"}.get(field.lower(), field.lower())
+        if field not in _NAMES or not column:
+            raise InputError(f"--map {pair} isn't FIELD=COLUMN with one of the fields {', '.join(_NAMES)}.")
+        mapped[field] = column
+    return mapped
+
+
+def is_header(cells: Sequence[str], mapped: Mapping[str, str]) -> bool:
+    names = {_plain(cell) for cell in cells}
+    known = {*" ".join([*_NAMES.values(), *_ALSO.values()]).split(), *map(_plain, mapped.values())}
+    found = [name for name in names if name in known or _STEP_COLUMN.fullmatch(name)]
+    return bool(found) and len(names - {""}) > 1
+
+
+def step_number(text: str) -> int | None:
+    found = _STEP_NUMBER.fullmatch(text)
+    return int(found[1]) if found else None
+
+
+def columns_of(record: Record, mapped: Mapping[str, str]) -> Columns:
+    """The record's values show whether a column such as `step` holds numbers or text."""
+    free = {_plain(column): column for column in reversed(list(record))}
+    named = {}
+    for field, wanted in mapped.items():
+        if column := wanted if wanted in record else free.get(_plain(wanted)):
+            named[field] = column
+        elif field in ("goal", "steps", "number"):
+            raise BadRowError(f"--map names {quoted(wanted)}, but the columns are {_listing(record)}")
+    free = {name: column for name, column in free.items() if column not in named.values()}
+    wide = sorted(
+        (int(found[1]), column) for column in record if (found := _STEP_COLUMN.fullmatch(_plain(column)))
+    )
+    if "steps" in mapped:
+        wide = []
+    for field, names in _NAMES.items():
+        wanted_names = f"{names} {_ALSO.get(field, '')}".split()
+        if field == "number":
+            wanted_names += _loosely_named_numbers({name: record[free[name]] for name in free})
+        name = next((name for name in wanted_names if name in free), None)
+        if name and field not in mapped and not (wide and field in ("steps", "number")):
+            named[field] = free.pop(name)
+    for field in ("goal", "steps"):
+        if field not in named and not (field == "steps" and wide):
+            raise BadRowError(
+                f"none of the columns ({_listing(record)}) seems to hold the {field}; "
+                f"name it with --map {field}=COLUMN"
+            )
+    credits = [column for column in record if column not in named.values() and is_credit(column)]
+    return Columns(named, tuple(wide), tuple(credits))
+
+
+def is_credit(column: str) -> bool:
+    return bool(_CREDIT.search(_plain(column).replace("resource", "")))
+
+
+def _loosely_named_numbers(cells: Record) -> list[str]:
+    """Columns that number the steps, and not the procedures, by their name and their first value."""
+    names = ["step"]
+    if not cells.keys() & _WHOLE_LISTS:
+        names += ["order", "sequence", "seq", "position", *(("number", "no", "#") if "step" in cells else ())]
+    # The first row may hold only the goal.
+    if cells.get("step", "absent") in ("", None) and len(cells.keys() & _NAMES["steps"].split()) > 1:
+        return ["step"]
+    return [name for name in names if step_number(str(cells.get(name)).strip()) is not None]
+
+
+def _plain(column: str) -> str:
+    return re.sub(r"[\W_]", "", re.sub(r"(?<=\w)\s*#", "no", column.casefold())) or column.strip()
+
+
+def _listing(record: Record) -> str:
+    return ", ".join(map(quoted, list(record)[:12])) + (", ..." if len(record) > 12 else "")
