@@ -103,7 +103,6 @@ def test_accepted_answers_of_a_choice_are_options(tmp_path, answer, accepted, ke
     [
         ({"question": " "}, "`question` is missing"),
         ({"question": {"text": "q"}}, "holds an object"),
-        ({"answer": None, "Answers": "Thrips"}, "rename it to `answer`"),
         ({"options": ["Thrips"]}, "2 to 26 options"),
         ({"options": list(range(27))}, "2 to 26 options"),
         ({"options": ["Thrips", "Thrips "]}, "'Thrips' appears more than once"),
@@ -111,23 +110,12 @@ def test_accepted_answers_of_a_choice_are_options(tmp_path, answer, accepted, ke
         ({"options": "Thrips, Mite"}, "not a list"),
         ({"options": ["THRIPS", "thrips"]}, "matches several"),
         (CHOICE | {"answer": "D"}, "not among the options"),
-        (CHOICE | {"answer": 1}, "could count from 0 or 1"),
+        (CHOICE | {"answer": 1}, "--keys from-0 or --keys from-1"),
         ({"type": "choice"}, "needs `options`"),
         ({"type": "long", "answer": ["a", "b"]}, "one text, not a list"),
         (CHOICE | {"type": "short", "answer": ["A", "B"]}, "exact match can't score"),
         ({"type": "lnog"}, "write `long`"),
-        ({"type": "short_answer"}, "write `short`"),
-        ({"type": "Procedural"}, "write `procedure`"),
-        ({"image": "leaf"}, "rename it to `images`"),
-        ({"imgaes": "leaf"}, "rename it to `images`"),
-        ({"foto": ["leaf.JPG"]}, "rename it to `images`"),
-        ({"choices": ["a", "b"]}, "rename it to `options`"),
-        ({"option": ["a", "b"], "options": None}, "rename it to `options`"),
-        ({"option_a": "a", "option_b": "b"}, "rename it to `options`"),
-        ({"accepted_answer": "a"}, "rename it to `accepted_answers`"),
-        ({"images": ["https://example.org/1.jpg"]}, "is a URL"),
         ({"images": ["gone.jpg"]}, "'gone.jpg' is not a file"),
-        ({"images": ["."]}, "is not a file"),
         ({"images": ["x" * 5000]}, "is not a file"),
         ({"date": "01/02/2024"}, "YYYY-MM-DD"),
         ({"date": "2024-02-30"}, "YYYY-MM-DD"),
@@ -140,7 +128,7 @@ def test_a_bad_row_is_told_its_cause(tmp_path, change, cause):
 
 
 def test_the_faults_of_a_row_come_together(tmp_path):
-    problems = read_rows(tmp_path, {"options": ["one"], "date": "1/2/24"}).problems
+    problems = read_rows(tmp_path, {"options": ["one"], "date": "1/2/24"}, OPEN).problems
 
     assert [problem.line for problem in problems] == [1] * 4
 
@@ -221,10 +209,10 @@ def test_unknown_fields_become_metadata_with_one_notice(tmp_path):
 
     assert [q.metadata for q in reading.questions] == [
         {"image_licence": "CC0"},
-        {"captions": ["a"], "image": None},
+        {"captions": ["a"]},
     ]
     [notice] = reading.notices
-    assert "'image_licence', 'captions', 'image'" in notice
+    assert "'image_licence', 'captions'" in notice
 
 
 def test_a_missing_id_depends_on_the_content_alone(tmp_path):

@@ -7,6 +7,7 @@ from datetime import date, datetime, time
 from pydantic import JsonValue
 
 from cabbage_contracts.base import well_formed
+from cabbage_ingest.rows import Embedded
 
 MAX_DEPTH = 20
 
@@ -46,8 +47,20 @@ def text_of(value: object, field: str) -> str:
         return "" if value != value else str(value)
     if isinstance(value, list | dict) and not value:
         return ""
+    if isinstance(value, Embedded):
+        raise BadRowError(f"`{field}` holds an image where text belongs; name another column with --map")
     kind = "a list" if isinstance(value, list) else "an object"
     raise BadRowError(f"`{field}` holds {kind} where text belongs; write it as a string")
+
+
+def is_empty(value: object, depth: int = 0) -> bool:
+    """Whether a cell, or a list or object of cells, has nothing in it."""
+    if isinstance(value, str):
+        return not value.replace("\0", "").strip()
+    if isinstance(value, list | tuple | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return depth < MAX_DEPTH and all(is_empty(item, depth + 1) for item in items)
+    return value is None or value != value
 
 
 def texts_of(value: object, field: str) -> list[str]:
@@ -73,7 +86,10 @@ def date_of(value: object, field: str) -> str:
     except ValueError:
         pass
     if _STARTS_AS_NUMERIC_DATE.match(text):
-        raise BadRowError(f"`{field}` is {quoted(text)}, which is not an ISO date; write it as YYYY-MM-DD")
+        raise BadRowError(
+            f"`{field}` is {quoted(text)}, which is not an ISO date; write it as YYYY-MM-DD, "
+            f"or keep it from the model with --map {field}="
+        )
     return text
 
 

@@ -1,76 +1,170 @@
-"""A row's options, and which of them its answer names."""
+"""A row's options, in whichever way they were written."""
 
 import re
 import unicodedata
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from cabbage_contracts.base import digest
 from cabbage_contracts.questions import LETTERS
 from cabbage_ingest.cells import BadRowError, quoted, text_of
+from cabbage_ingest.packed import listed, separators_in, split, unpacked
+from cabbage_ingest.spelling import bare, numbered
+
+# "B. ", "(b)", "2)", "B - " and their full-width forms, but not the start of 1.5, 3:1 or A.I.
+PREFIX = re.compile(
+    r"[(\[\uff08]?([A-Za-z\uff21-\uff3a\uff41-\uff5a]|\d\d?)"
+    r"(?:\.?[)\]\uff09][.:]?|、|(?<=\d)[.\uff0e](?!\d)"
+    r"|(?<!\d)(?:[.\uff0e](?![A-Za-z]\.(?! ?[a-z]))|[:\uff1a]| [-\u2013] ))\s*"
+)
+_INLINE_PREFIX = re.compile(rf"(?<![A-Za-z0-9(.]){PREFIX.pattern}")
+_GOES_ON = re.compile(r"(?:and|or|only)\b(?:\W*$|\W+\w\b)|[,&+、]\s*[(\uff08]\w[)\uff09]")  # "(1) and (2)"
+_RUN_ON = re.compile(r"[(\uff08]\d[)\uff09]")  # "(1)(3)"
+_SPECIES = re.compile(
+    r"[A-Z]\. ?(?:[a-z-]{2,}(?:a|ae|i|um|us|is|[ae]ns|oides|ale|ense|are|ile|color|[aei]x|ceps|on)"
+    r"|niger|mays)(?: (?:var|f|pv|subsp|ssp)\..*)?"
+)
+_ABOUT_THE_OTHERS = re.compile(r"\b(all|none|both|neither) of (the|these)\b|以上", re.IGNORECASE)
+_TEXT_KEYS = ("text", "option", "choice", "content", "value", "answer")
+_LABEL_KEYS = ("label", "key", "letter")
 
 
-def options_of(value: object, field: str) -> list[str]:
-    if not isinstance(value, list):
-        if (isinstance(value, dict) and value) or text_of(value, field):
-            raise BadRowError(f'`{field}` is not a list; write it as ["first option", "second option"]')
-        return []
-    options = [text_of(item, field) for item in value]
-    if not any(options):
-        return []
-    if "" in options:
-        raise BadRowError(f"option {options.index('') + 1} is empty; fill it in or remove it")
-    if not 2 <= len(options) <= len(LETTERS):
-        raise BadRowError(f"a question takes 2 to {len(LETTERS)} options, and this one has {len(options)}")
+class Options(NamedTuple):
+    texts: list[str]
+    labels: Sequence[str] = ()  # as the file has them: letters in upper case, or numbers
+    prefixed: bool = False
+
+
+def options_of(value: object, file_has_prefixes: Callable[[], bool]) -> Options:
+    """`file_has_prefixes` is asked only about options such as "A. niger" and "B. cinerea"."""
+    items, labels = _items(unpacked(value))
+    texts = [text_of(item, "options") for item in items]
+    while texts and not texts[-1]:
+        texts.pop()
+    if not texts:
+        return Options([])
+    if "" in texts:
+        raise BadRowError(f"option {texts.index('') + 1} is empty; fill it in or remove it")
+    options = Options(texts, labels[: len(texts)])
+    if (stripped := _without_prefixes(texts)) and (not like_species(texts) or file_has_prefixes()):
+        options = stripped
+    return _checked(options)
+
+
+def like_species(texts: list[str]) -> bool:
+    return all(map(_SPECIES.fullmatch, texts))
+
+
+def with_distractors(right: list[str], distractors: object, question: str) -> Options:
+    """The right and the wrong answers, in an order that says nothing about which is which."""
+    wrong = listed(distractors, "distractors", separated=not isinstance(distractors, tuple))
+    if not wrong:
+        return Options([])
+    texts = sorted(
+        right + wrong, key=lambda text: (bool(_ABOUT_THE_OTHERS.search(text)), digest(question, text))
+    )
+    return _checked(Options(texts))
+
+
+def label_of(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).upper()
+
+
+def _checked(options: Options) -> Options:
+    texts = options.texts
+    if not 2 <= len(texts) <= len(LETTERS):
+        raise BadRowError(f"a question takes 2 to {len(LETTERS)} options, and this one has {len(texts)}")
     # Case counts here: AA, Aa and aa are three genotypes.
-    if len(set(options)) < len(options):
-        repeated = next(option for option in options if options.count(option) > 1)
+    if len(set(texts)) < len(texts):
+        repeated = next(text for text in texts if texts.count(text) > 1)
         raise BadRowError(f"the option {quoted(repeated)} appears more than once; keep one")
     return options
 
 
-def right_options(answers: list[str], options: list[str]) -> list[str]:
-    """The options that the answers name, in the order of the options."""
-    right = {_option_named(answer, options) for answer in answers}
-    return [option for option in options if option in right]
+def _items(value: object) -> tuple[Sequence[object], Sequence[str]]:
+    if isinstance(value, list | tuple):
+        if not (value and isinstance(value[0], dict) and all(isinstance(item, dict) for item in value)):
+            return value, ()
+        return _labelled([_entry(item, _LABEL_KEYS) for item in value], [_text_in(item) for item in value])
+    if isinstance(value, dict):
+        texts, labels = _entry(value, _TEXT_KEYS), _entry(value, _LABEL_KEYS)
+        if not isinstance(texts, list):
+            return _labelled(list(value), list(value.values()))
+        return _labelled(labels, texts) if isinstance(labels, list) else (texts, ())
+    text = text_of(value, "options")
+    return (_inline(text) or _separated(text)) if text else [], ()
 
 
-def accepted_options(accepted: list[str], answers: list[str], options: list[str]) -> list[str]:
-    """Those of the accepted answers that are options."""
-    # Beside the answer "Boron", an accepted "B" is its symbol, not the second option.
-    keyed_by_letter = not any(_with_text(answer, options) for answer in answers)
-    found = (
-        _with_text(text, options) or (_with_letter(text, options) if keyed_by_letter else [])
-        for text in accepted
-    )
-    return [matches[0] for matches in found if len(matches) == 1]
+def _entry(item: dict[str, object], names: Sequence[str]) -> object:
+    by_name = {key.lower(): value for key, value in item.items()}
+    return next((by_name[name] for name in names if name in by_name), None)
 
 
-def _option_named(answer: str, options: list[str]) -> str:
-    matches = _with_text(answer, options) or _with_letter(answer, options)
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        cause = "matches several options that differ only in case or spacing; copy one exactly"
-    elif re.fullmatch(r"\d+", answer):
-        cause = (
-            "is no option's text, and a position could count from 0 or 1; give the option's text or letter"
+def _text_in(item: dict[str, object]) -> object:
+    return _entry(item, _TEXT_KEYS) if any(key.lower() in _TEXT_KEYS for key in item) else item
+
+
+def _labelled(names: Sequence[object], items: Sequence[object]) -> tuple[Sequence[object], Sequence[str]]:
+    if all(name is None for name in names):
+        return items, ()
+    if len(names) != len(items):
+        raise BadRowError(f"`options` has {len(names)} labels for {len(items)} texts; give each text one")
+    by_label: dict[str, object] = {}
+    for name, item in zip(names, items, strict=True):
+        if item is None:  # a Parquet struct has the labels of every row
+            continue
+        member = numbered(text := text_of(name, "options"))
+        if not member or member[0] != "options" or member[2] in by_label:
+            raise BadRowError(
+                f"`options` has the label {quoted(text)}; label them A, B, C or 1, 2, 3, each once, "
+                f"or name the list that holds them, as in --map options=options.{bare(text)[:60] or 'NAME'}"
+            )
+        by_label[member[2]] = item
+    labels = sorted(by_label, key=lambda label: (len(label), label))
+    return [by_label[label] for label in labels], labels
+
+
+def _in_sequence(labels: list[str]) -> bool:
+    count = len(labels)
+    runs = (list(LETTERS[:count]), *([str(n) for n in range(first, first + count)] for first in (0, 1)))
+    return count > 1 and labels in runs
+
+
+def _without_prefixes(texts: list[str]) -> Options | None:
+    labels, rests = [], []
+    for text in texts:
+        prefix = PREFIX.match(text)
+        if not prefix or not (rest := text[prefix.end() :]) or _GOES_ON.match(rest):
+            return None
+        if prefix[1].isdigit() and _RUN_ON.match(rest):
+            return None
+        labels.append(label_of(prefix[1]))
+        rests.append(rest)
+    return Options(rests, labels, prefixed=True) if _in_sequence(labels) else None
+
+
+def _inline(text: str) -> list[str]:
+    """The parts of "A. Aphid B. Mite", where nothing else in it looks like one of its labels."""
+    if not (first := PREFIX.match(text)):
+        return []
+    marks = [mark for mark in _INLINE_PREFIX.finditer(text) if _style(mark) == _style(first)]
+    ends = [mark.start() for mark in marks[1:]] + [len(text)]
+    parts = [
+        text[mark.start() : end].strip().rstrip(",;|\uff0c\uff1b").rstrip()
+        for mark, end in zip(marks, ends, strict=False)
+    ]
+    return parts if _without_prefixes(parts) else []
+
+
+def _style(mark: re.Match[str]) -> tuple[str, bool, bool]:
+    return mark[0].replace(mark[1], "").strip(), mark[1].isdigit(), mark[1].isupper()
+
+
+def _separated(text: str) -> list[str]:
+    separators = separators_in(text)
+    if not separators or ("|" in text and separators[0].search("\n")):
+        raise BadRowError(
+            f"`options` is not a list, and it is unclear where {quoted(text)} divides; "
+            'put | between the options, or write ["first option", "second option"]'
         )
-    else:
-        shown = ", ".join(map(quoted, options[:6])) + (", ..." if len(options) > 6 else "")
-        letters = f"A-{LETTERS[len(options) - 1]}"
-        cause = f"is not among the options ({shown}); give an option's text or its letter ({letters})"
-    raise BadRowError(f"the answer {quoted(answer)} {cause}")
-
-
-def _with_text(text: str, options: list[str]) -> list[str]:
-    if text in options:
-        return [text]
-    folded = _folded(text)
-    return [option for option in options if _folded(option) == folded]
-
-
-def _with_letter(text: str, options: list[str]) -> list[str]:
-    index = LETTERS.find(text.upper()) if len(text) == 1 and text.isascii() else -1
-    return [options[index]] if 0 <= index < len(options) else []
-
-
-def _folded(text: str) -> str:
-    return "".join(unicodedata.normalize("NFC", text).casefold().split())
+    return split(text)

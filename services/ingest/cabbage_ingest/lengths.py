@@ -1,7 +1,7 @@
 """Whether a file's untyped answers are short (matched exactly) or long (judged)."""
 
 import re
-from collections.abc import Iterable
+from dataclasses import dataclass
 
 from cabbage_contracts.questions import QuestionType
 
@@ -23,16 +23,21 @@ def words_in(text: str) -> float:
     return words + len(text.split())
 
 
-def type_by_length(answers: Iterable[str]) -> tuple[QuestionType, str]:
-    """The type for all of these answers, and a sentence that explains it."""
-    total = wordy = 0
-    for answer in answers:
-        total += 1
-        wordy += words_in(answer) > SHORT_WORDS
-    # Less than half is enough: a judge can score a short answer, but no sentence is matched exactly.
-    chosen: QuestionType = "long" if wordy * 3 > total else "short"
-    scoring = "scored by a judge" if chosen == "long" else "scored by exact match"
-    return chosen, (
-        f"rows without a type or options are read as `{chosen}` ({scoring}), since {wordy} of {total} "
-        f"had an answer of more than {SHORT_WORDS} words; --type overrides this"
-    )
+@dataclass
+class Lengths:
+    total: int = 0
+    wordy: int = 0
+
+    def add(self, answer: str) -> None:
+        self.total += 1
+        self.wordy += words_in(answer) > SHORT_WORDS
+
+    def verdict(self) -> tuple[QuestionType, str]:
+        """The type for all of these answers, and a sentence that explains it."""
+        # Less than half is enough: a judge can score a short answer, but no sentence is matched exactly.
+        chosen: QuestionType = "long" if self.wordy * 3 > self.total else "short"
+        scoring = "scored by a judge" if chosen == "long" else "scored by exact match"
+        return chosen, (
+            f"rows without a type or options are read as `{chosen}` ({scoring}), since {self.wordy} of "
+            f"{self.total} had an answer of more than {SHORT_WORDS} words; --type overrides this"
+        )

@@ -1,6 +1,7 @@
-"""Which field or question type a name means, and which it only resembles."""
+"""Which field a column's name means, and which it only resembles."""
 
 import re
+import unicodedata
 from functools import lru_cache
 from typing import get_args
 
@@ -11,24 +12,66 @@ FIELDS = frozenset(
     | {"category", "context", "location", "date", "metadata"}
 )
 TYPES: dict[str, QuestionType] = {name: name for name in get_args(QuestionType)}
+OWN, SYNONYM, LAST_RESORT = range(3)
 
 _BY_SKELETON = {field.replace("_", ""): field for field in FIELDS}
-# Only the fields whose loss would change a score.
-_OTHER_NAMES = {
-    "question": re.compile(r"questions?(text)?|prompt|query|q"),
-    "answer": re.compile(r"(correct|right|reference|gold)?answers?(key|text)?|correct|key|label|target"),
-    "options": re.compile(r"(answer)?(opt|option|choice|alternative|distractor)s?(list|[a-z]|\d+)?|[a-d]"),
-    "images": re.compile(r"(image|img|photo|picture|pic)s?((file)?(path|name)?s?|urls?|list|\d+)"),
-    "accepted_answers": re.compile(r"(accept(ed|able)|alt(ernat(e|ive))?)answers?|accepted"),
+_IMAGE = r"(?:image|img|photo|photograph|picture|pic|figure|foto|imagen|imagem|bild|图片|图像|照片)"
+_OPTION = r"option|opt|choice|alternative|opcion|opcao|alternativa|choix|选项"
+_WRONG = r"distract[oe]r|(?:wrong|incorrect|false)(?:answer|option|choice)?|干扰项"
+_ACCEPTED = r"(?:accept(?:ed|able)|alt(?:ernat(?:e|ive))?|other)answer|synonym"
+# All of these match a name as `bare` leaves it.
+_SYNONYMS = {
+    "question": r"questions?(text|stem|body)?|prompt|query|q|stem|instruction|input"
+    r"|pregunta|pergunta|questao|enunciado|frage|问题|题目|题干",
+    "answer": r"(correct|right|true|reference|gold|golden|expected|expert|ideal|groundtruth)?"
+    r"(answers?|ans)(key|text|letter|label|index|idx|number)?"
+    r"|(correct|right|gold)(option|choice|letter|label|index|idx|response)s?"
+    r"|correct|key|label|gold|target|groundtruth|cop|respuesta(correcta)?|resposta(correta|certa)?|gabarito"
+    r"|(bonne)?reponse(correcte)?|(richtige)?antwort|(正确|参考|标准)?答案",
+    "options": rf"(answer)?({_OPTION})s?(list)?|possibleanswers|opciones|opcoes|optionen"
+    r"|antwortmoglichkeiten",
+    "distractors": rf"({_WRONG})s?",
+    "accepted_answers": rf"({_ACCEPTED})s?|accepted|alsoaccept(ed)?|aliases",
+    "images": rf"{_IMAGE}s?((file)?(path|name)?s?|list|folder|dir|data|bytes|base64|b64)"
+    r"|imagenes|imagens|bilder",
+    "category": r"categories|topic|subject|theme|domain|categoria|categorie|kategorie|tema|thema|sujet"
+    r"|assunto|类别|分类|主题",
+    "context": r"background(info|information)?|passage|scenario|contexto|contexte|kontext|hintergrund|背景",
+    "location": r"place|lugar|ubicacion|localizacao|lieu|ort|standort|地点",
+    "date": r"fecha|datum|日期",
+    "id": r"(question|q|item)id",
+    "question_type": r"(question|q)type|题型",
 }
-_TYPE_ENDINGS = re.compile(r"(answer|form|text|question)s?$")
+# These often mean something else, so they count only where no better name is there.
+_LAST_RESORTS = {
+    "question": r"text|statement|problem",
+    "answer": r"a|output|expected(output)?",
+    "images": rf"{_IMAGE}s?(url|link)s?|file(name|path)?s?|path",
+}
+_NUMBERED = {
+    "options": re.compile(
+        rf"((?:answer)?(?:{_OPTION})s?|op|answer|ans|ending|respuesta|resposta|reponse|antwort|)([a-z]|\d\d?)"
+    ),
+    "distractors": re.compile(rf"((?:{_WRONG})s?)([a-f]|\d\d?)"),
+    "accepted_answers": re.compile(rf"((?:{_ACCEPTED})s?)(\d\d?)"),
+    "images": re.compile(rf"({_IMAGE}s?(?:file|path|name|filename|url)?)([a-f]|\d\d?)(?:file|path|url)?"),
+}
+_EXPLAINS = re.compile(
+    r"expla|explic|rationale|solution|reason|justif|answer|losung|解析|答案", re.IGNORECASE
+)
+_ASIDE = re.compile(r"(?<=\S)\s*[(\[][^()\[\]]{2,}[)\]]\W*$")
 
 
 def _skeleton(name: str) -> str:
     return re.sub(r"[\s_\-\0\u200b\ufeff]", "", name).casefold()
 
 
-def _one_slip_apart(typed: str, word: str) -> bool:
+def bare(name: str) -> str:
+    """Without case, accents, spacing and punctuation. A # stays, since "Question #" is no question."""
+    return re.sub(r"[^\w#]|_", "", unicodedata.normalize("NFKD", name).casefold())
+
+
+def one_slip_apart(typed: str, word: str) -> bool:
     """At most one letter added, dropped, changed, or swapped with the next."""
     start = next((i for i, (a, b) in enumerate(zip(typed, word, strict=False)) if a != b), None)
     if start is None:
@@ -37,31 +80,57 @@ def _one_slip_apart(typed: str, word: str) -> bool:
     return a[1:] in (b, b[1:]) or a == b[1:] or (a[:2] == b[:2][::-1] and a[2:] == b[2:])
 
 
-@lru_cache(maxsize=256)
-def field_named(key: str) -> str | None:
-    """The field that a key names, whatever its case and spacing."""
-    return _BY_SKELETON.get(_skeleton(key))
+def same_name(one: str, other: str) -> bool:
+    return _skeleton(one) == _skeleton(other)
+
+
+def field_named(name: str) -> str | None:
+    """The field whose own name this is, whatever its case and spacing."""
+    return _BY_SKELETON.get(_skeleton(name))
+
+
+def may_give_the_key(name: str) -> bool:
+    return bool(_EXPLAINS.search(bare(name)))
 
 
 @lru_cache(maxsize=256)
-def field_resembled(key: str) -> str | None:
-    """The field that an unknown key was probably meant to be."""
-    skeleton = _skeleton(key)
-    for field, other_names in _OTHER_NAMES.items():
-        word = _skeleton(field)
-        if other_names.fullmatch(skeleton) or any(
-            _one_slip_apart(skeleton, w) for w in (word, word.rstrip("s"))
-        ):
-            return field
+def field_meant(name: str) -> tuple[str, int] | None:
+    """The field that a name stands for, and its rank among the names of that field."""
+    if field := field_named(name):
+        return field, OWN
+    word = _without_aside(name)
+    if word in _BY_SKELETON:
+        return _BY_SKELETON[word], SYNONYM
+    for rank, names in ((SYNONYM, _SYNONYMS), (LAST_RESORT, _LAST_RESORTS)):
+        for field, pattern in names.items():
+            if re.fullmatch(pattern, word):
+                return field, rank
     return None
 
 
 @lru_cache(maxsize=256)
-def type_resembled(value: str) -> QuestionType | None:
-    """The type that a value was probably meant to be, where it isn't one."""
-    skeleton = _TYPE_ENDINGS.sub("", _skeleton(value))
-    if skeleton == "shoot":  # one slip from "short", but in agriculture a likely category
-        return None
-    if skeleton == "procedural":
-        return "procedure"
-    return next((name for name in TYPES.values() if _one_slip_apart(skeleton, name)), None)
+def numbered(name: str) -> tuple[str, str, str] | None:
+    """The field, stem and label of a name that may be one of a series, such as "Option B" or "Image 2"."""
+    word = _without_aside(name)
+    for field, pattern in _NUMBERED.items():
+        if found := pattern.fullmatch(word):
+            return field, found[1], str(int(found[2])) if found[2].isdigit() else found[2].upper()
+    return None
+
+
+@lru_cache(maxsize=256)
+def field_resembled(name: str) -> str | None:
+    """The field that an unknown name was probably meant to be, among those whose loss changes a score."""
+    if (member := numbered(name)) and re.search(_OPTION, member[1]):
+        return "options"
+    for field in ("question", "answer", "options", "images", "accepted_answers"):
+        if any(one_slip_apart(bare(name), word) for word in (bare(field), bare(field).rstrip("s"))):
+            return field
+    return None
+
+
+def _without_aside(name: str) -> str:
+    """Of "Answer (A-D)", the first word. "Context (explanation)" is kept whole, and so means nothing."""
+    name = unicodedata.normalize("NFKC", name[:200])
+    aside = _ASIDE.search(name)
+    return bare(name[: aside.start()] if aside and not may_give_the_key(aside[0]) else name)

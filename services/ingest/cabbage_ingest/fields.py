@@ -1,0 +1,150 @@
+"""Sorts a record's cells into the fields of our layout."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from cabbage_ingest.cells import BadRowError, is_empty, quoted, storable
+from cabbage_ingest.columns import ABSENT, LISTS, MAPPABLE, Source, look_up, sources_in
+from cabbage_ingest.image_cells import IMAGE_NAME, holds_image
+from cabbage_ingest.packed import unpacked
+from cabbage_ingest.rows import Record
+from cabbage_ingest.spelling import FIELDS, LAST_RESORT, OWN, bare, field_resembled
+
+REQUIRED = ("question", "answer")
+
+# No model sees these and no score hangs on them, so a second column is no reason to stop.
+_FIRST_WINS = frozenset({"id", "category", "question_type"})
+_DOCUMENT = re.compile(r"\.(pdf|docx?|txt|md|html?|csv|tsv|xlsx?|jsonl?|xml|pptx?)\s*$", re.IGNORECASE)
+
+
+class BadTableError(Exception):
+    """A fault of the columns, which no row can be read without settling."""
+
+
+class Fields(NamedTuple):
+    values: Record  # by field; a tuple stands for the cells of several columns
+    unknown: Record
+    sources: Mapping[str, Source]  # of the fields that were found under another name than ours
+
+
+class Table:
+    """Plans once for each set of column names."""
+
+    def __init__(self, columns: Mapping[str, str]) -> None:
+        self.columns = columns
+        self._plan = lru_cache(maxsize=32)(self._planned)
+
+    def lacks(self, record: Record) -> list[str]:
+        """The required fields that the record has no column for."""
+        plan = self._plan(tuple(record))
+        return [field for field in REQUIRED if field not in plan]
+
+    def mapped(self, record: Record) -> dict[str, bool]:
+        """Whether the record has each column that --map names."""
+        plan = self._plan(tuple(record))
+        names = (name for field in self.columns if field in plan for name in plan[field][0].columns)
+        return {name: look_up(record, name) is not ABSENT for name in names}
+
+    def fields_of(self, record: Record) -> Fields:
+        if not self.columns and FIELDS.issuperset(record):
+            return Fields(record, {}, {})
+        values: dict[str, object] = {}
+        renamed: dict[str, Source] = {}
+        used: set[str] = set()
+        for field, sources in self._plan(tuple(record)).items():
+            if field == "distractors" and "options" in values:
+                continue
+            cells = [(source, _cells(record, field, source)) for source in sources]
+            filled = [(source, value) for source, value in cells if not is_empty(value)]
+            used.update(name for source, value in cells if is_empty(value) for name in source.columns)
+            if field == "images" and field not in self.columns:
+                filled = _likely_images(filled, record)
+            if filled:
+                source, values[field] = _only(field, filled)
+                used.update(source.columns)
+                if source.rank != OWN:
+                    renamed[field] = source
+        unknown: dict[str, object] = {}
+        for name, value in record.items():
+            if name not in used:
+                if (kept := storable(name).strip()) in unknown:
+                    raise _twice(kept)
+                unknown[kept] = value
+        self._check_lookalikes(values, unknown)
+        return Fields(values, unknown, renamed)
+
+    def _planned(self, names: tuple[str, ...]) -> dict[str, list[Source]]:
+        found = sources_in(names, self.columns)
+        # An empty `answer` is a fault of its row, and no reason to take the key from a `label` beside it.
+        return {
+            field: [source for source in sources if field in LISTS or source.rank == sources[0].rank]
+            for field in sorted(found, key=lambda field: field == "distractors")
+            if (field in MAPPABLE or field == "question_type") and (sources := found[field])
+        }
+
+    def _check_lookalikes(self, values: Record, unknown: Record) -> None:
+        for name, value in unknown.items():
+            first = value[0] if isinstance(value, list) and value else value
+            field = "images" if isinstance(first, str) and IMAGE_NAME.search(first) else field_resembled(name)
+            if field not in LISTS or field in values or field in self.columns or is_empty(value):
+                continue
+            if field != "images" or not holds_image(list(unknown.values())):
+                raise BadTableError(
+                    f"the column {quoted(name)} seems to hold `{field}`; if so, add {flag(field, [name])}, "
+                    f"and if not, --map {field}="
+                )
+
+
+def flag(field: str, columns: Iterable[str]) -> str:
+    pair = f"{field}={storable(','.join(columns))[:200]}"
+    return f"--map {pair}" if re.fullmatch(r"[\w=,.-]+", pair) else f'--map "{pair}"'
+
+
+def _cells(record: Record, field: str, source: Source) -> object:
+    found = (record[name] if name in record else look_up(record, name) for name in source.columns)
+    cells = tuple(None if cell is ABSENT else cell for cell in found)
+    if field == "options" and source.labels:
+        if len(set(source.labels)) < len(source.labels):
+            raise BadTableError(f"two of the columns {_shown(source)} name the same option; rename one")
+        return {label: "" if cell is None else cell for label, cell in zip(source.labels, cells, strict=True)}
+    if len(cells) > 1 or source.labels:
+        return cells
+    # One wrong answer may have a semicolon in it.
+    if field == "distractors" and not bare(source.columns[0]).endswith("s"):
+        return cells[0] if isinstance(unpacked(cells[0]), list) else cells
+    return cells[0]
+
+
+def _likely_images(filled: list[tuple[Source, object]], record: Record) -> list[tuple[Source, object]]:
+    if filled and filled[0][0].rank != OWN and holds_image(list(record.values())):
+        # Beside the image itself, a `file_name` only says what it was called.
+        return [(source, value) for source, value in filled if holds_image(value)][:1]
+    return [
+        (source, value)
+        for source, value in filled
+        if not (source.rank == LAST_RESORT and isinstance(value, str) and _DOCUMENT.search(value))
+    ]
+
+
+def _only(field: str, filled: list[tuple[Source, object]]) -> tuple[Source, object]:
+    first, value = filled[0]
+    for other, other_value in filled[1:]:
+        if other.rank == OWN:
+            raise _twice(field)
+        if other.rank == first.rank and other_value != value and field not in _FIRST_WINS:
+            both = f", or both with {flag(field, first.columns + other.columns)}" if field == "images" else ""
+            raise BadTableError(
+                f"{_shown(first)} and {_shown(other)} could each be `{field}`; "
+                f"choose with {flag(field, first.columns)} or {flag(field, other.columns)}{both}"
+            )
+    return first, value
+
+
+def _shown(source: Source) -> str:
+    return ", ".join(map(quoted, source.columns))
+
+
+def _twice(name: str) -> BadRowError:
+    return BadRowError(f"{quoted(name)} appears twice, in different case or spacing; keep one")

@@ -1,0 +1,90 @@
+"""The images that a row's cells name or hold. No I/O."""
+
+import base64
+import re
+from urllib.parse import unquote_to_bytes
+
+from cabbage_ingest.cells import MAX_DEPTH, BadRowError, quoted, text_of
+from cabbage_ingest.packed import unpacked
+from cabbage_ingest.rows import Embedded
+
+IMAGE_NAME = re.compile(r"\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf])\s*$", re.IGNORECASE)
+
+_DATA_URI = re.compile(r"data:([\w.+-]+/[\w.+-]+)?(;[^,]{0,200})?,", re.IGNORECASE)
+_BEFORE_DATA_URI = re.compile(r"[\s|;,](?=data:)", re.IGNORECASE)
+_BASE64_START = re.compile(r"[A-Za-z0-9+/]{32}")
+_SIGNATURE = re.compile(rb"(?s)\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*|....ftyp")
+_URL = re.compile(r"[a-z][a-z0-9+.-]{1,20}://", re.IGNORECASE)
+
+
+def images_of(value: object, field: str) -> list[str | Embedded]:
+    """The images of a list, of a cell that holds one or several, or of a tuple of such cells."""
+    if isinstance(value, tuple):
+        return [image for cell in value for image in images_of(cell, field)]
+    value = unpacked(value)
+    items = value if isinstance(value, list) else _parts(value) if isinstance(value, str) else [value]
+    return [image for item in items if (image := _image(item, field))]
+
+
+def holds_image(value: object, depth: int = 0) -> bool:
+    if isinstance(value, str):
+        return len(value) > 32 and (value.startswith("data:image/") or _is_base64_image(value))
+    if isinstance(value, list | tuple | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return depth < MAX_DEPTH and any(holds_image(item, depth + 1) for item in items)
+    return isinstance(value, Embedded)
+
+
+def without_images(value: object, found: list[str | Embedded]) -> object:
+    """What is left of a value, or None, once the images that it holds have moved to `found`."""
+    if not holds_image(value):
+        return value
+    if isinstance(value, dict):
+        pairs = ((key, item, without_images(item, found)) for key, item in value.items())
+        return {key: left for key, item, left in pairs if left is not None or item is None} or None
+    if isinstance(value, list | tuple):
+        return [left for item in value if (left := without_images(item, found)) is not None] or None
+    found += images_of(value, "images")
+    return None
+
+
+def _parts(text: str) -> list[str]:
+    text = text.strip()
+    if _DATA_URI.match(text):
+        return [part.rstrip("|;, \r\n") for part in _BEFORE_DATA_URI.split(text)]
+    if _is_base64_image(text):
+        return re.split(r"[|;,]", text)
+    parts = []
+    for line in re.split(r"[\r\n|]", text):
+        pieces = [piece.strip() for piece in line.split(";") if piece.strip()]
+        # A semicolon can be part of a URL, or of a data URI.
+        whole = _DATA_URI.match(line.strip()) or len({bool(_URL.match(piece)) for piece in pieces}) > 1
+        for piece in [line] if whole and not all(map(IMAGE_NAME.search, pieces)) else pieces:
+            names = [name for name in piece.split(",") if name.strip()]
+            parts += names if all(map(IMAGE_NAME.search, names)) else [piece]
+    return parts
+
+
+def _image(item: object, field: str) -> str | Embedded:
+    if isinstance(item, dict) and item.keys() & {"bytes", "path", "url"}:  # as `datasets` writes an image
+        item = item.get("bytes") or item.get("path") or item.get("url")
+    if isinstance(item, Embedded):
+        return item
+    text = text_of(item, field)
+    head = _DATA_URI.match(text)
+    if head and not head[0].lower().endswith(";base64,"):
+        return Embedded(unquote_to_bytes(text[head.end() :]))
+    if not head and not _is_base64_image(text):
+        return text
+    digits = "".join(text[head.end() if head else 0 :].split()).rstrip("=")
+    try:
+        return Embedded(base64.b64decode(digits + "=" * (-len(digits) % 4), altchars=b"-_", validate=True))
+    except ValueError:
+        raise BadRowError(
+            f"the image {quoted(text)} is not valid base64; encode it again, or give a file's path"
+        ) from None
+
+
+def _is_base64_image(text: str) -> bool:
+    start = _BASE64_START.match(text)
+    return bool(start and _SIGNATURE.match(base64.b64decode(start[0])) and "." not in text)

@@ -1,0 +1,81 @@
+"""What only the whole of a file can tell about one of its rows."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from cabbage_ingest.cells import BadRowError, is_empty, texts_of
+from cabbage_ingest.choices import like_species, options_of
+from cabbage_ingest.fields import REQUIRED, BadTableError, Fields, Table
+from cabbage_ingest.key_evidence import KeyEvidence
+from cabbage_ingest.keys import readings_of
+from cabbage_ingest.kinds import declared_in, truth_of
+from cabbage_ingest.lengths import Lengths
+from cabbage_ingest.packed import unpacked
+from cabbage_ingest.rows import Record
+from cabbage_ingest.spelling import same_name
+
+_COLUMNS_KEPT = 40
+
+
+@dataclass
+class Survey:
+    columns: dict[str, None] = field(default_factory=dict)
+    lacking: set[str] = field(default_factory=lambda: set(REQUIRED))  # fields that no row has a column for
+    mapped: set[str] = field(default_factory=set)  # the columns of --map that some row has
+    keys: KeyEvidence = field(default_factory=KeyEvidence)
+    prefix_lead: int = 0  # rows whose options have prefixes, less those whose options don't
+    # The rest is about rows that have neither a type nor options.
+    lengths: Lengths = field(default_factory=Lengths)
+    truths: int = 0
+    nitrogens: int = 0
+    letters: int = 0
+
+    def has_mapped(self, column: str) -> bool:
+        return any(same_name(column, name) for name in self.mapped)
+
+    @property
+    def true_or_false(self) -> bool:
+        return self.nitrogens < self.truths == self.lengths.total
+
+    @property
+    def letters_only(self) -> bool:
+        return self.letters == self.lengths.total >= 3
+
+
+def survey_of(records: Iterable[Record], table: Table) -> Survey:
+    survey = Survey()
+    for record in records:
+        if len(survey.columns) < _COLUMNS_KEPT:
+            survey.columns |= dict.fromkeys(record)
+        if survey.lacking:
+            survey.lacking.intersection_update(table.lacks(record))
+        if table.columns:
+            survey.mapped.update(name for name, there in table.mapped(record).items() if there)
+        with suppress(BadRowError, BadTableError):  # reading the row reports it
+            _add(survey, table.fields_of(record))
+    return survey
+
+
+def answers_of(value: object, field: str) -> list[str]:
+    """The texts of an answer. A cell that spells a list of strings is one, but "[1, 2]" stays as typed."""
+    items = unpacked(value)
+    spelt = isinstance(items, list) and all(type(item) is str for item in items)
+    return texts_of(items if spelt else value, field)
+
+
+def _add(survey: Survey, fields: Fields) -> None:
+    values = fields.values
+    if not (answers := answers_of(values.get("answer"), "answer")) or not is_empty(values.get("distractors")):
+        return
+    options = options_of(values.get("options"), lambda: False)
+    if options.texts:
+        survey.keys.add(readings_of(answers, options))
+        survey.prefix_lead += 1 if options.prefixed else 0 if like_species(options.texts) else -1
+    elif not declared_in(fields).kind:
+        survey.lengths.add(max(answers, key=len))
+        if len(answers) == 1:
+            survey.truths += truth_of(answers[0]) is not None
+            survey.nitrogens += answers[0] in ("N", "NO")
+            survey.letters += bool(re.fullmatch("[A-Ea-e]", answers[0]))
