@@ -1,0 +1,40 @@
+"""The `build identify` command."""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from cabbage.cli.common import tell
+from cabbage_infra.errors import InputError
+from cabbage_ingest.building.identify.suite import Request, build_suite
+from cabbage_ingest.building.output import summary
+from cabbage_ingest.cells import storable
+
+
+def build(arguments: Namespace) -> int:
+    labels = _path(arguments.labels)
+    try:
+        name = labels.resolve().name if labels.is_dir() else labels.stem
+        request = Request(
+            labels=labels,
+            output=_path(arguments.output or f"{name}-identify"),
+            taxonomy=_path(arguments.taxonomy) if arguments.taxonomy else None,
+            species_map=_path(arguments.species_map) if arguments.species_map else None,
+            columns=arguments.map or (),
+            options=arguments.options,
+            seed=arguments.seed,
+            licence=arguments.licence and storable(arguments.licence),
+            skip_invalid=arguments.skip_invalid,
+            overwrite=arguments.overwrite,
+        )
+        built = build_suite(request, tell)
+    except OSError as error:
+        raise InputError(
+            f"{error.filename or labels} can't be opened ({error.strerror}). Check its path and permissions."
+        ) from error
+    print(summary(built, request.output, as_json=arguments.json))
+    return 0
+
+
+def _path(typed: str) -> Path:
+    return Path(os.path.expanduser(typed))  # noqa: PTH111 (Path.expanduser raises on an unknown user)

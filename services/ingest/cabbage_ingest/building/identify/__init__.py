@@ -1,0 +1,1 @@
+"""Identification questions from labelled photos."""
