@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from typing import Any
 
 import pillow_heif
 from PIL import ExifTags, Image
@@ -18,21 +19,20 @@ class Picture:
         file = pillow_heif.open_heif(data, convert_hdr_to_8bit=True)
         self._data = data
         self._primary = file[file.primary_index]
-        self._colour = self._primary.info.get("nclx_profile") or {}
+        self._info: dict[str, Any] = self._primary.info
+        self._colour = self._info.get("nclx_profile") or {}
         self.size: tuple[int, int] = self._primary.size
 
     @property
     def profile(self) -> bytes | None:
-        return self._primary.info.get("icc_profile") or profile_with_primaries(
-            self._colour.get("color_primaries")
-        )
+        return self._info.get("icc_profile") or profile_with_primaries(self._colour.get("color_primaries"))
 
     @property
     def orientation(self) -> int:
         """The EXIF orientation that is left to undo. Mostly it only repeats a turn that the decoder makes."""
         try:
             exif = Image.Exif()
-            exif.load(self._primary.info.get("exif") or b"")
+            exif.load(self._info.get("exif") or b"")
             if {b"irot", b"imir"} & _primary_properties(memoryview(self._data)):
                 return 1
             # Some converters turn the pixels, and copy the tags as they were.
@@ -49,7 +49,7 @@ class Picture:
         whole = None
         for top in range(0, height, _BAND_ROWS * factor):
             size = width, min(_BAND_ROWS * factor, height - top)
-            band = Image.frombytes(mode, size, pixels[top * stride :], "raw", mode, stride)  # type: ignore[arg-type]
+            band = Image.frombytes(mode, size, pixels[top * stride :], "raw", mode, stride)
             band = resizable(band.convert(mode.upper()) if mode.endswith("a") else band).reduce(factor)
             whole = whole or Image.new(band.mode, (band.width, -(-height // factor)))
             whole.paste(band, (0, top // factor))

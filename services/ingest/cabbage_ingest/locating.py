@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -20,6 +19,7 @@ from cabbage_ingest.rows import Embedded, ImageFile
 
 MAX_IMAGES = 100
 
+_CROWD = 100
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d \t\r\n\u00a0\u202a\u202c"  # Windows copies paths with the last two
 _ABSOLUTE = re.compile(r"/|~/|[A-Za-z]:")
 _FILE_URL = re.compile(r"file:(//(localhost)?(?=/|[a-z]:))?(/(?=[a-z]:))?", re.IGNORECASE)
@@ -35,6 +35,7 @@ class ImageFinder:
     example: tuple[str, Path] | None = field(default=None, init=False)
     _indexes: dict[Path, PhotoIndex] = field(default_factory=dict, init=False, repr=False)
     _claims: dict[str, tuple[str, ...]] = field(default_factory=dict, init=False, repr=False)
+    _crowded: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
     def find(self, references: Sequence[str | Embedded]) -> tuple[ImageFile, ...]:
         _check_count(len(references))
@@ -124,6 +125,8 @@ class ImageFinder:
 
     def _moved(self, name: str, bare: str) -> Path:
         """The one file that a path from another machine can mean."""
+        if name in self._crowded:
+            raise BadRowError(self._crowded[name])
         parts, absolute = portable_parts(bare), bool(_ABSOLUTE.match(bare))
         fits = [
             ((*rank, -order), index.root, entry.relative)
@@ -136,13 +139,13 @@ class ImageFinder:
         best = [relative for rank, _, relative in fits if rank == top]
         path = real(root / best[0])
         if any(real(root / other) != path for other in best[1:]):
-            raise BadRowError(f"the image {quoted(name)} could be {listed(best)}; give its path from {root}")
+            fault = f"the image {quoted(name)} could be {listed(best)}; give its path from {root}"
+            if len(best) > _CROWD:  # each row may say 1.jpg, and each folder hold one
+                self._crowded[name] = fault
+            raise BadRowError(fault)
         # Once folders are merged, healthy/1.jpg and rust/1.jpg must not both become the 1.jpg that is left.
-        if (
-            (label := labels(parts[:-1])[-1:])
-            and not top[1]
-            and self._claims.setdefault(str(path), label) != label
-        ):
+        label, (_, shared_labels, *_) = labels(parts[:-1])[-1:], top
+        if label and not shared_labels and self._claims.setdefault(str(path), label) != label:
             raise BadRowError(
                 f"the image {quoted(name)} is not a file, and {listed(best)} already stands for the one in "
                 f"{quoted(self._claims[str(path)][0])}; correct the path, or restore the folders"
@@ -155,16 +158,11 @@ class ImageFinder:
         image = f"the image {quoted(name)}"
         if self.confined and (_ABSOLUTE.match(bare) or ".." in bare.split("/") or self._links_out(bare)):
             return f"{image} leads outside the data set's folder; name a folder that holds it with --images"
-        missing = f"{image} is not a file" + f" in or under {' or '.join(map(str, self._roots))}" * bool(
-            self._roots
-        )
-        near = (
-            chain.from_iterable(index.namesakes(parts[-1]) for index in self._indexed())
-            if parts
-            else iter(())
-        )
-        if other := next(near, None):
-            return f"{missing}; if {listed([other.relative])} is meant, write that"
+        places = " or ".join(map(str, self._roots))
+        missing = f"{image} is not a file in or under {places}" if places else f"{image} is not a file"
+        for index in self._indexed() if parts else ():
+            if other := next(index.namesakes(parts[-1]), None):
+                return f"{missing}; if {listed([other.relative])} is meant, write that"
         if not all(index.complete for index in self._indexes.values()):
             missing += f" (the search stopped after {MAX_ENTRIES:,} files)"
         return f"{missing}; correct the path, or name the folder of photos with --images"

@@ -1,8 +1,13 @@
-"""Lets threads do small jobs together, and large ones in turn."""
+"""Bounds the memory of threads: they do small jobs together, and large ones in turn."""
 
+import ctypes
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Allowance:
@@ -15,6 +20,8 @@ class Allowance:
     def using(self, amount: int) -> Iterator[None]:
         """Wait until `amount` is free. A job larger than the whole runs alone."""
         amount = min(amount, self._total)
+        if amount > self._total // 4:
+            _give_freed_memory_back()
         with self._queue, self._returned:
             self._returned.wait_for(lambda: self._free >= amount)
             self._free -= amount
@@ -24,3 +31,12 @@ class Allowance:
             with self._returned:
                 self._free += amount
                 self._returned.notify()
+
+
+@cache
+def _give_freed_memory_back() -> None:
+    """Left to adapt, glibc keeps up to 64 MB for every thread that a decoder has started."""
+    if sys.platform == "linux":
+        with suppress(AttributeError, OSError):
+            for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+                ctypes.CDLL(None).mallopt(setting, 2**21)
