@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import pillow_heif
 from PIL import ExifTags, Image
@@ -19,7 +19,7 @@ class Picture:
         file = pillow_heif.open_heif(data, convert_hdr_to_8bit=True)
         self._data = data
         self._primary = file[file.primary_index]
-        self._info: dict[str, Any] = self._primary.info
+        self._info = cast(dict[str, Any], self._primary.info)
         self._colour = self._info.get("nclx_profile") or {}
         self.size: tuple[int, int] = self._primary.size
 
