@@ -14,8 +14,10 @@ from cabbage_contracts.runs import Rubric
 from cabbage_infra.models.endpoint import Endpoint
 from cabbage_infra.models.interface import CallWatcher, ModelRequest
 from cabbage_infra.models.providers import ProviderSettings
+from cabbage_ingest.reading import read
 from cabbage_ingest.rows import Row
-from cabbage_ingest.sources import read, resolve
+from cabbage_ingest.sources import resolve
+from cabbage_ingest.tasks import ReadOptions
 from cabbage_judge.distributions import from_logprobs
 from cabbage_judge.prompts import simple_prompt
 from cabbage_judge.rubrics import BUILT_IN, load_rubric
@@ -34,8 +36,8 @@ async def main(name: str) -> None:
         return expected_score(from_logprobs(completion.logprobs.candidates(0)), "paper")
 
     for kind in JUDGED_TYPES:
-        (task,) = resolve([f"starter/{kind}"], Path())
-        questions = [row.question for row in read(task) if isinstance(row, Row)][HELD_OUT]
+        (task,) = resolve([f"starter/{kind}"], ReadOptions(), Path())
+        questions = [row.question for row in read(task, ReadOptions()) if isinstance(row, Row)][HELD_OUT]
         rubric = load_rubric(BUILT_IN[kind])
         gaps = [
             await score(rubric, asked, asked.answers[0]) - await score(rubric, asked, other.answers[0])

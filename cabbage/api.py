@@ -1,7 +1,7 @@
 """The Python API."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, get_args
 
 from cabbage import operations
@@ -10,6 +10,8 @@ from cabbage_contracts.protocols import Protocol
 from cabbage_contracts.questions import QuestionType
 from cabbage_contracts.runs import JudgeStyle
 from cabbage_infra.errors import InputError
+from cabbage_ingest.parsing import Keys
+from cabbage_report.published import with_published
 from cabbage_report.results import Report
 
 Location = str | os.PathLike[str]
@@ -27,6 +29,19 @@ def run(
     concurrency: int | None = None,
     protocol: Protocol | None = None,
     type: QuestionType | None = None,
+    map: Mapping[str, str] | None = None,
+    keys: Keys | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    images: Location | None = None,
+    no_images: bool | None = None,
+    no_context: bool | None = None,
+    fetch_images: bool | None = None,
+    skip_invalid: bool | None = None,
+    data: Location | None = None,
+    revision: str | None = None,
+    subset: str | None = None,
+    split: str | None = None,
     temperature: float | None = None,
     max_tokens: int | None = None,
     judge_style: JudgeStyle | None = None,
@@ -53,6 +68,19 @@ def run(
         "concurrency": concurrency,
         "protocol": protocol,
         "type": type,
+        "map": map,
+        "keys": keys,
+        "sheet": sheet,
+        "encoding": encoding,
+        "images": images,
+        "no_images": no_images,
+        "no_context": no_context,
+        "fetch_images": fetch_images,
+        "skip_invalid": skip_invalid,
+        "data": data,
+        "revision": revision,
+        "subset": subset,
+        "split": split,
         "temperature": temperature,
         "max_tokens": max_tokens,
         "judge_style": judge_style,
@@ -68,6 +96,7 @@ def report(
     by: Breakdown = "task",
     protocol: Protocol | None = None,
     accept_missing: bool = False,
+    published: bool = False,
     home: Location | None = None,
 ) -> Report:
     """Do what `cabbage report` does. It calls no model."""
@@ -76,9 +105,10 @@ def report(
     if protocol not in (None, *get_args(Protocol)):
         raise InputError(f"protocol must be one of {', '.join(get_args(Protocol))}.")
     name = run.run if isinstance(run, Report) else str(run)
-    return operations.inspect(
+    found = operations.inspect(
         _env(home), lambda site: site.report(name, by=by, protocol=protocol, accept_missing=accept_missing)
     )
+    return with_published(found) if published else found
 
 
 def _listed(names: Location | Sequence[Location]) -> list[str]:

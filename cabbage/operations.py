@@ -1,11 +1,12 @@
 """What the command line and the Python API both do, as blocking calls."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
 from cabbage.event_loop import run_briefly, run_until_done
 from cabbage.hosting import Duties, hosted
+from cabbage.importing import staged_import
 from cabbage.installation import Installation, connect
 from cabbage.planning import check_names, staged
 from cabbage.progress import Display, displaying
@@ -39,15 +40,14 @@ def run(
     quiet: bool = False,
 ) -> Report:
     if not settings.sources:
-        raise InputError("Name the questions: a file, a folder, or `starter`.")
+        raise InputError("Name the questions: a file, a folder, or a suite that `cabbage suites` lists.")
     if not settings.models:
         raise InputError("Name a model with --model provider/model.")
     with displaying(quiet) as display:
         check_names(settings, env)
-        home = Home.from_env(env)
         with (
-            use_servers(home, env, busy=True) as addresses,
-            staged(settings, home, addresses.blobs_url, display) as (spec, staging),
+            use_servers(Home.from_env(env), env, busy=True) as addresses,
+            staged(settings, env, addresses.blobs_url, display) as (spec, staging),
         ):
             return _to_report(
                 addresses,
@@ -56,6 +56,25 @@ def run(
                 display,
                 remote,
                 lambda site: submit(site, settings, spec, staging, fresh=fresh, remote=remote),
+            )
+
+
+def import_answers(
+    files: Sequence[str], model: str | None, settings: Settings, env: Mapping[str, str], *, remote: bool
+) -> Report:
+    with displaying() as display:
+        check_names(settings, env)
+        with (
+            use_servers(Home.from_env(env), env, busy=True) as addresses,
+            staged_import(files, model, settings, env, addresses.blobs_url, display) as answers,
+        ):
+            return _to_report(
+                addresses,
+                env,
+                settings,
+                display,
+                remote,
+                lambda site: answers.submit(site, settings, remote=remote),
             )
 
 

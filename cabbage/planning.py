@@ -3,20 +3,23 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cabbage.progress import Display
 from cabbage.settings import Settings
-from cabbage_contracts.protocols import Protocol
+from cabbage_contracts.calls import ModelSpec
+from cabbage_contracts.protocols import RULES, Protocol
 from cabbage_contracts.questions import JUDGED_TYPES, QuestionType
-from cabbage_contracts.runs import JudgeSpec, Rubric, RunSpec
+from cabbage_contracts.runs import JudgeSpec, Manifest, Rubric, RunSpec
 from cabbage_infra.blobs import open_blobs
 from cabbage_infra.errors import InputError
 from cabbage_infra.home import Home
 from cabbage_infra.models.providers import check_name, is_in_process
 from cabbage_ingest.image_intake import ImageIntake
 from cabbage_ingest.prompts import PROMPT_VERSION
+from cabbage_ingest.reading import read
 from cabbage_ingest.rows import Problem
 from cabbage_ingest.sources import resolve
 from cabbage_ingest.staging import Staging
@@ -24,6 +27,8 @@ from cabbage_judge.rubrics import BUILT_IN, load_rubric
 from cabbage_judge.scoring import SCORER_VERSION
 
 _PROBLEMS_SHOWN = 100
+_SKIPS_SHOWN = 10
+_CHECKED_ANYWAY = 500
 _log = logging.getLogger("cabbage")
 
 
@@ -38,35 +43,58 @@ def check_names(settings: Settings, env: Mapping[str, str]) -> None:
 
 @contextmanager
 def staged(
-    settings: Settings, home: Home, blobs_url: str, display: Display
+    settings: Settings, env: Mapping[str, str], blobs_url: str, display: Display
 ) -> Iterator[tuple[RunSpec, Staging]]:
-    with closing(Staging()) as staging:
+    options = settings.reading(env)
+    with closing(Staging(display.step)) as staging:
         with TemporaryDirectory(prefix="cabbage-") as scratch:
-            for task in resolve(settings.sources, Path(scratch)):
-                staging.add(task, settings.type, settings.limit, settings.seed)
-            for notice in staging.notices:
-                _log.info("%s", notice)
-            judged = [kind for kind in JUDGED_TYPES if any(kind in task.types for task in staging.tasks)]
-            if not staging.problems:
+            for task in resolve(settings.sources, options, Path(scratch), judged=bool(settings.judges)):
+                staging.add(task, partial(read, task, options), settings.limit, settings.seed)
+            if not _blocking(settings, staging.problems):
                 _check_judge_is_named(settings, staging)
-            with closing(ImageIntake(open_blobs(blobs_url), home.prepared_images)) as intake:
-                staging.take_images(intake, settings.protocol, settings.image_size, display.images)
-        if staging.problems:
-            raise InputError(describe(staging.problems))
-        if settings.judges and not judged:
-            _log.info("No question here needs a judge, so none is called.")
-        spec = RunSpec(
-            manifest=staging.manifest(),
-            models=tuple(map(settings.model_spec, sorted(set(settings.models)))),
-            judges=judges_of(settings, settings.protocol) if judged else (),
-            rubrics=rubrics_of(settings, judged, {}),
-            repeats=settings.repeats,
-            seed=settings.seed,
-            protocol=settings.protocol,
-            prompt_version=PROMPT_VERSION,
-            scorer_version=SCORER_VERSION,
-        )
-        yield spec, staging
+            complete_staging(staging, settings, env, blobs_url, display)
+        if not staging.plans():
+            raise InputError("The sources hold no question to ask.")
+        models = tuple(map(settings.model_spec, sorted(set(settings.models))))
+        yield spec_of(settings, staging.manifest(options.without), models), staging
+
+
+def complete_staging(
+    staging: Staging, settings: Settings, env: Mapping[str, str], blobs_url: str, display: Display
+) -> None:
+    """Store the images, and refuse to go on while there are problems."""
+    for notice in staging.notices:
+        _log.info("%s", notice)
+    home, size = Home.from_env(env), settings.image_size
+    # A few images are checked even so, since all faults are best mended at once. Many would be a long wait.
+    if not _blocking(settings, staging.problems) or staging.rows_with_images() <= _CHECKED_ANYWAY:
+        with closing(ImageIntake(open_blobs(blobs_url), home.prepared_images, home.fetched_images)) as intake:
+            staging.take_images(intake, RULES[settings.protocol].image_sides or (size, size))
+    display.step("")
+    if blocking := _blocking(settings, staging.problems):
+        advice = "\n--skip-invalid goes on without those rows." * all(problem.line for problem in blocking)
+        raise InputError(_listed(blocking, "to fix; no model was called.", _PROBLEMS_SHOWN) + advice)
+    if staging.problems:
+        _log.warning("%s", _listed(staging.problems, "in rows that are skipped:", _SKIPS_SHOWN))
+    if emptied := staging.emptied_tasks():
+        raise InputError(f"Every row of {', '.join(emptied)} is invalid, so nothing is left to ask.")
+
+
+def spec_of(settings: Settings, manifest: Manifest, models: tuple[ModelSpec, ...]) -> RunSpec:
+    judged = [kind for kind in JUDGED_TYPES if manifest.count((kind,))]
+    if settings.judges and not judged:
+        _log.info("No question here needs a judge, so none is called.")
+    return RunSpec(
+        manifest=manifest,
+        models=models,
+        judges=judges_of(settings, settings.protocol) if judged else (),
+        rubrics=rubrics_of(settings, judged, {}),
+        repeats=settings.repeats,
+        seed=settings.seed,
+        protocol=settings.protocol,
+        prompt_version=PROMPT_VERSION,
+        scorer_version=SCORER_VERSION,
+    )
 
 
 def judges_of(settings: Settings, protocol: Protocol) -> tuple[JudgeSpec, ...]:
@@ -87,18 +115,20 @@ def rubrics_of(
     }
 
 
-def describe(problems: Sequence[Problem]) -> str:
-    in_order = sorted(problems, key=lambda problem: (problem.source, problem.line or 0))
-    lines = [f"  {problem}" for problem in in_order[:_PROBLEMS_SHOWN]]
-    if len(problems) > _PROBLEMS_SHOWN:
-        lines.append(f"  ... and {len(problems) - _PROBLEMS_SHOWN} more, which `cabbage check` lists.")
-    return "\n".join(
-        [f"{len(problems)} problem{'s' * (len(problems) > 1)} to fix; no model was called.", *lines]
-    )
+def _blocking(settings: Settings, problems: Sequence[Problem]) -> list[Problem]:
+    return [problem for problem in problems if not (settings.skip_invalid and problem.line)]
+
+
+def _listed(problems: Sequence[Problem], heading: str, shown: int) -> str:
+    in_order = sorted(dict.fromkeys(problems), key=lambda problem: (problem.source, problem.line or 0))
+    lines = [f"  {problem}" for problem in in_order[:shown]]
+    if len(in_order) > shown:
+        lines.append(f"  ... and {len(in_order) - shown:,} more, which `cabbage check` lists.")
+    return "\n".join([f"{len(in_order):,} problem{'s' * (len(in_order) > 1)} {heading}", *lines])
 
 
 def _check_judge_is_named(settings: Settings, staging: Staging) -> None:
-    needy = [task.name for task in staging.tasks if any(kind in task.types for kind in JUDGED_TYPES)]
+    needy = [task.name for task in staging.plans() if any(kind in task.types for kind in JUDGED_TYPES)]
     if needy and not settings.judges:
         raise InputError(
             f"The long answers in {', '.join(needy)} need a judge. Name one with --judge provider/model, "

@@ -56,9 +56,10 @@ class Display(logging.Handler):
         if not self._quiet or record.levelno >= logging.WARNING:
             print(*map(one_line, self.format(record).splitlines()), sep="\n", file=sys.stderr, flush=True)
 
-    def images(self, done: int, total: int) -> None:
-        if done == total or time.monotonic() - self._shown_at > _REDRAW_SECONDS:
-            self._show([f"Preparing images: {done:,}/{total:,} questions"] if done < total else [])
+    def step(self, text: str) -> None:
+        """How far the work before a run has come. An empty text ends it."""
+        if not text or time.monotonic() - self._shown_at > _REDRAW_SECONDS:
+            self._show([text] if text else [])
 
     def update(self, progress: RunProgress) -> None:
         for notice in progress.notices:

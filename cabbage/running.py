@@ -56,7 +56,7 @@ async def see_through(
         _log.info(
             "Run %s is already complete, so no call is made.%s",
             run,
-            " --fresh asks again." * (not spec.answers_from),
+            " --fresh asks again." * (not spec.answers_from and not spec.imported),
         )
         return await conclude()
     _log.info("Run %s: %s.", run, _size(spec))
@@ -84,7 +84,7 @@ async def _host_attempt(
         await host.close()
 
     await drop_dead_pools(bus)
-    models = [] if spec.answers_from else [model.name for model in spec.models]
+    models = [] if spec.answers_from or spec.imported else [model.name for model in spec.models]
     await host.serve(
         Duties(("runner", "judge", "report"), models, [j.model.name for j in spec.judges]), settings
     )

@@ -15,6 +15,10 @@ from cabbage_contracts.runs import JudgeSpec, JudgeStyle
 from cabbage_infra.errors import InputError, explain
 from cabbage_infra.models.providers import Capabilities, EndpointConfig, ProviderSettings, is_in_process
 from cabbage_infra.toml_files import read_toml
+from cabbage_ingest.columns import parse_map
+from cabbage_ingest.importing.tables import FIELDS as ANSWER_FIELDS
+from cabbage_ingest.parsing import Keys, RowRules
+from cabbage_ingest.tasks import ReadOptions
 
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
@@ -60,6 +64,19 @@ class Settings(_Table):
     concurrency: Concurrency = 16
     protocol: Protocol = "paper"
     type: QuestionType | None = None
+    map: dict[str, str] = {}
+    keys: Keys | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    images: Path | None = None
+    no_images: bool = False
+    no_context: bool = False
+    fetch_images: bool = False
+    skip_invalid: bool = False
+    data: Path | None = None
+    revision: str | None = None
+    subset: str | None = None
+    split: str | None = None
     temperature: Temperature = 0.2
     max_tokens: Count = 4096
     image_size: Annotated[int, Field(ge=16, le=8192)] = 1024
@@ -80,12 +97,37 @@ class Settings(_Table):
             raise ValueError(f'to name them, write {info.field_name}s = ["provider/model"]')
         return value
 
+    @field_validator("map", mode="before")
+    @classmethod
+    def _as_table(cls, value: object) -> object:
+        """Flags give a list of FIELD=COLUMN."""
+        if isinstance(value, dict):
+            value = [f"{field}={column}" for field, column in value.items()]
+        return parse_map(map(str, value), ANSWER_FIELDS) if isinstance(value, list) else value
+
     @field_validator("endpoints")
     @classmethod
     def _has_no_in_process_name(cls, endpoints: dict[str, EndpointConfig]) -> dict[str, EndpointConfig]:
         if taken := next(filter(is_in_process, endpoints), None):
             raise ValueError(f"{taken}/ means a model in this process, so give the endpoint another name")
         return endpoints
+
+    def reading(self, env: Mapping[str, str]) -> ReadOptions:
+        columns = {field: column for field, column in self.map.items() if field not in ANSWER_FIELDS}
+        return ReadOptions(
+            rules=RowRules(self.type, columns, self.keys),
+            sheet=self.sheet,
+            encoding=self.encoding,
+            images="left_off" if self.no_images else "needed",
+            image_source=self.images and self.images.expanduser().absolute(),
+            fetch_images=self.fetch_images,
+            context=not self.no_context,
+            local_copy=self.data and self.data.expanduser().absolute(),
+            revision=self.revision,
+            subset=self.subset,
+            split=self.split,
+            env=env,
+        )
 
     def model_spec(self, name: str) -> ModelSpec:
         own = self.model.get(name, ModelSettings())
@@ -148,7 +190,14 @@ def _read_config(path: Path) -> dict[str, Any]:
     """Paths in a config file are relative to that file."""
     settings = read_toml(path, Settings, "config file")
     beside = [(source, path.parent / source) for source in settings.sources]
+    folders = {"images": settings.images, "data": settings.data}
     return {name: getattr(settings, name) for name in settings.model_fields_set} | {
-        "sources": [str(near) if near.exists() else source for source, near in beside],
+        "sources": [str(near) if _is_source(near) else source for source, near in beside],
+        **{name: path.parent / folder.expanduser() for name, folder in folders.items() if folder},
         "rubrics": {kind: path.parent / file for kind, file in settings.rubrics.items()},
     }
+
+
+def _is_source(path: Path) -> bool:
+    """A file or folder, or a task of a suite file."""
+    return path.exists() or (path.parent.suffix == ".toml" and path.parent.is_file())

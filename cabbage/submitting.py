@@ -25,7 +25,7 @@ async def submit(
     history = await run_history(site.bus)
     spec = await with_generations(site.bus, spec, staging, history, fresh)
     if not remote:
-        await _check_ready(site, settings, spec, [*settings.models, *(j.model.name for j in spec.judges)])
+        await check_all_ready(site, settings, spec, [*settings.models, *(j.model.name for j in spec.judges)])
     await publish_questions(site.bus, spec, staging)
     await publish_run(site.bus, spec, history, fresh)
     return spec
@@ -34,7 +34,10 @@ async def submit(
 async def submit_rejudging(site: Installation, settings: Settings, run: str, *, remote: bool) -> RunSpec:
     parent = await site.find(run)
     if not parent.spec.judges:
-        raise InputError(f"Run {parent.run} has no long or procedure questions, so nothing to judge.")
+        advice = " For open answers that were skipped, import again with --judge." * bool(
+            parent.spec.imported
+        )
+        raise InputError(f"Run {parent.run} has no long or procedure questions, so nothing to judge.{advice}")
     if await status_of(site.bus, parent.run) == "running":
         raise InputError(f"Run {parent.run} is still running. Wait for it, or `cabbage cancel {parent.run}`.")
     added = judges_of(settings, parent.spec.protocol)
@@ -54,12 +57,14 @@ async def submit_rejudging(site: Installation, settings: Settings, run: str, *, 
             kept.append(judge)
     spec = rejudged(parent.spec, kept, added, rubrics)
     if not remote:
-        await _check_ready(site, settings, spec, settings.judges)
+        await check_all_ready(site, settings, spec, settings.judges)
     await publish_run(site.bus, spec, history=())
     return spec
 
 
-async def _check_ready(site: Installation, settings: Settings, spec: RunSpec, names: Iterable[str]) -> None:
+async def check_all_ready(
+    site: Installation, settings: Settings, spec: RunSpec, names: Iterable[str]
+) -> None:
     if await status_of(site.bus, spec.run_id) != "complete":
         for name in names:
             check_ready(name, settings.providers(site.env))

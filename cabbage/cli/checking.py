@@ -1,68 +1,114 @@
-"""The check command: what was understood, and what is wrong. It needs no server and no model."""
+"""The check and suites commands. They need no server and no model."""
 
 import json
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import asdict
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from cabbage.cli.common import settings_from
 from cabbage.cli.main import BAD_INPUT
+from cabbage.progress import Display, displaying
+from cabbage.settings import environment
 from cabbage_contracts.questions import JUDGED_TYPES, QuestionType
 from cabbage_contracts.runs import MATCH_METRICS
+from cabbage_infra.errors import InputError
+from cabbage_infra.home import Home
+from cabbage_ingest import starter
 from cabbage_ingest.image_intake import image_problem, read_image
 from cabbage_ingest.images import BadImageError, prepare
+from cabbage_ingest.reading import read
 from cabbage_ingest.rows import ImageFile, Notice, Problem, Row, layout_of
-from cabbage_ingest.sources import Task, read, resolve
-from cabbage_report.plain_text import one_line
+from cabbage_ingest.sources import resolve
+from cabbage_ingest.spooled_images import noted
+from cabbage_ingest.suites import BUILT_IN, built_in_tasks
+from cabbage_ingest.tasks import ReadOptions, Task
+from cabbage_report.plain_text import aligned, one_line
 
 _TRIAL_SIDE = 1024
 
 
 def check(arguments: Namespace) -> int:
-    problems: list[Problem] = []
-    notices: list[Notice] = []
+    settings = settings_from(arguments)
+    if not settings.sources:
+        raise InputError("Name the questions: a file, a folder, or a suite that `cabbage suites` lists.")
+    options = settings.reading(environment())
+    with TemporaryDirectory(prefix="cabbage-") as scratch, displaying() as display:
+        tasks, found = resolve(settings.sources, options, Path(scratch)), _Findings(options, display)
+        if arguments.json:
+            _print_questions(layout_of(row) for task in tasks for row in found.rows_of(task))
+        summaries = [] if arguments.json else [line for t in tasks for line in _summary(t, found.rows_of(t))]
+        display.step("")
+    problems = found.problems
+    blocking = [problem for problem in problems if not (settings.skip_invalid and problem.line)]
+    if arguments.json:
+        print(f'"problems": {json.dumps([asdict(problem) for problem in problems], indent=1)},')
+        print(f'"notices": {json.dumps([asdict(notice) for notice in found.notices], indent=1)}}}')
+    else:
+        findings = [*(f"note: {n}" for n in found.notices), *(f"problem: {p}" for p in problems)]
+        count = f"{len(problems):,} problem{'s' * (len(problems) > 1)}"
+        verdict = f"{count} to fix." if blocking else f"{count}, in rows that will be skipped."
+        print(*map(one_line, [*summaries, *findings]), verdict if problems else "No problems.", sep="\n")
+    return BAD_INPUT if blocking else 0
 
-    def rows_of(task: Task) -> Iterator[Row]:
-        for found in read(task, arguments.type):
+
+def suites(arguments: Namespace) -> int:
+    if arguments.suite in BUILT_IN:
+        print(BUILT_IN[arguments.suite].read_text(), end="")
+    elif arguments.suite:
+        raise InputError(f"There is no suite file called {arguments.suite}. Try {' or '.join(BUILT_IN)}.")
+    else:
+        rows = [
+            [name, _scoring(recipe.type or "choice"), recipe.hub or "", "only if named" * recipe.on_request]
+            for name, recipe in built_in_tasks().items()
+        ]
+        rows += [[name, _scoring(kind), "built in", ""] for name, kind in starter.TASKS.items()]
+        print(*aligned([["task", "scored by", "data", ""], *rows], right=set()), sep="\n")
+    return 0
+
+
+@dataclass
+class _Findings:
+    options: ReadOptions
+    display: Display
+    problems: list[Problem] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    _faults: dict[str | None, str] = field(default_factory=dict)
+
+    def rows_of(self, task: Task) -> Iterator[Row]:
+        for found in read(task, self.options):
             if isinstance(found, Notice):
-                notices.append(found)
+                self.notices.append(found)
             elif isinstance(found, Problem):
-                problems.append(found)
-            elif bad := [
-                image_problem(str(task.path), found.line, f, e) for f in found.image_files if (e := _fault(f))
-            ]:
-                problems.extend(bad)
+                self.problems.append(found)
+            elif bad := [(file, fault) for file in found.image_files if (fault := self._fault(file))]:
+                self.problems += [image_problem(task.source, found.line, f, BadImageError(e)) for f, e in bad]
             else:
+                self.display.step(f"Checking {task.name}: row {found.line:,}")
                 yield found
 
-    with TemporaryDirectory(prefix="cabbage-") as scratch:
-        tasks = resolve(arguments.sources, Path(scratch))
-        if arguments.json:
-            _print_questions(layout_of(row) for task in tasks for row in rows_of(task))
-            print(f'"problems": {json.dumps([asdict(problem) for problem in problems], indent=1)},')
-            print(f'"notices": {json.dumps([asdict(notice) for notice in notices], indent=1)}}}')
-        else:
-            for task in tasks:
-                print(*map(one_line, _summary(task, rows_of(task))), sep="\n")
-            for label, findings in (("note", notices), ("problem", problems)):
-                for finding in findings:
-                    print(f"{label}: {one_line(str(finding))}")
-            print(
-                f"{len(problems)} problem{'s' * (len(problems) > 1)} to fix." if problems else "No problems."
-            )
-    return BAD_INPUT if problems else 0
+    def _fault(self, file: ImageFile) -> str:
+        """Rows and tasks share images, and decoding them is most of the work."""
+        key = noted((file,))
+        if key not in self._faults:
+            self._faults[key] = _image_fault(file, self.options.env)
+        return self._faults[key]
 
 
-@lru_cache(maxsize=4096)
-def _fault(file: ImageFile) -> BadImageError | None:
+def _image_fault(file: ImageFile, env: Mapping[str, str]) -> str:
+    # Only a URL needs the home, which checking should not create otherwise.
+    downloads = Home.from_env(env).fetched_images if file.path is None and file.data is None else Path()
     try:
-        prepare(read_image(file), _TRIAL_SIDE)
+        prepare(read_image(file, downloads), _TRIAL_SIDE)
     except BadImageError as error:
-        return BadImageError(str(error))  # Without the traceback, which holds the image.
-    return None
+        return str(error)
+    return ""
+
+
+def _scoring(kind: QuestionType) -> str:
+    return "a judge" if kind in JUDGED_TYPES else MATCH_METRICS[kind]
 
 
 def _print_questions(layouts: Iterator[dict[str, object]]) -> None:
@@ -81,5 +127,8 @@ def _summary(task: Task, rows: Iterator[Row]) -> Iterator[str]:
     count = types.total()
     yield f"{task.name}: {count:,} question{'s' * (count != 1)}, {images:,} image{'s' * (images != 1)}"
     for kind, count in types.items():
-        scoring = "a judge (name one with --judge)" if kind in JUDGED_TYPES else MATCH_METRICS[kind]
-        yield f"  {count:,} {kind}, scored by {scoring}"
+        yield f"  {count:,} {kind}, scored by {_scoring(kind)}" + " (name one with --judge)" * (
+            kind in JUDGED_TYPES
+        )
+    if task.data and task.data.origin:
+        yield f"  from {task.data.origin}"

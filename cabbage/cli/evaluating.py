@@ -1,4 +1,4 @@
-"""The commands that call models: run, rejudge and demo."""
+"""The commands that call models: run, import-answers, rejudge and demo."""
 
 import shlex
 import sys
@@ -20,6 +20,18 @@ def run(arguments: Namespace) -> int:
     return _evaluate(
         arguments,
         lambda: operations.run(settings, environment(), fresh=arguments.fresh, remote=arguments.remote),
+    )
+
+
+def import_answers(arguments: Namespace) -> int:
+    settings = settings_from(arguments).model_copy(update={"models": (), "model": {}})
+    if not arguments.sources:
+        settings = settings.model_copy(update={"sources": ()})
+    return _evaluate(
+        arguments,
+        lambda: operations.import_answers(
+            arguments.files, arguments.name, settings, environment(), remote=arguments.remote
+        ),
     )
 
 
@@ -67,9 +79,12 @@ def _evaluate(arguments: Namespace, evaluation: Callable[[], Report]) -> int:
     if status:
         if arguments.json:
             tell("\n".join(report.notes))
-        tell(
-            f"\nThe run is {report.status}. To resume, paying only for the rest: {_again(arguments, report)}"
-        )
+        again = _again(arguments, report)
+        # An import with no judge has nothing to resume: what it lacks, its files lack.
+        if hasattr(arguments, "files") and not any(result.judge for result in report.results):
+            tell(f"\nThe run is {report.status}.")
+        else:
+            tell(f"\nThe run is {report.status}. To resume, paying only for the rest: {again}")
         may_accept = hasattr(arguments, "accept_missing") and not (report.accept_missing or report.halted)
         if report.status == "incomplete" and may_accept:
             tell(

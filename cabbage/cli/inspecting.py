@@ -14,7 +14,6 @@ from cabbage_contracts.runs import Status
 from cabbage_infra.errors import InputError
 from cabbage_ingest.attempts import request_cancel, status_of
 from cabbage_report.plain_text import aligned, one_line
-from cabbage_report.published import with_published
 from cabbage_report.reports import RunRecord, coverage_of, list_runs, quarantined
 
 _CANCEL_WAIT_SECONDS = 10
@@ -72,7 +71,7 @@ def status(arguments: Namespace) -> int:
     print(*(f"  {line}" for line in aligned(rows, right={2})), sep="\n")
     for note in found["notes"]:
         print(f"  - {one_line(note)}")
-    if found["status"] in ("incomplete", "cancelled"):
+    if found["status"] in ("incomplete", "cancelled") and (found["judges"] or not found["imported"]):
         print("It stopped short. Running the same command again resumes it.")
     if held := found["quarantined"]:
         print(f"In quarantine, from all runs: {len(held)}")
@@ -106,8 +105,9 @@ def report(arguments: Namespace) -> int:
         by=arguments.by,
         protocol=arguments.protocol,
         accept_missing=bool(arguments.accept_missing),
+        published=arguments.published,
     )
-    return print_report(with_published(found) if arguments.published else found, arguments, matrix=matrix)
+    return print_report(found, arguments, matrix=matrix)
 
 
 def _summary(record: RunRecord, state: Status) -> dict[str, Any]:
@@ -119,6 +119,7 @@ def _summary(record: RunRecord, state: Status) -> dict[str, Any]:
         "parent": record.parent,
         "questions": spec.manifest.size,
         "repeats": spec.repeats,
+        "imported": bool(spec.imported),
         "protocol": spec.protocol,
         "tasks": [task.name for task in spec.manifest.tasks],
         "models": [model.name for model in spec.models],

@@ -2,8 +2,13 @@
 
 from argparse import SUPPRESS, Action, ArgumentParser
 
+from cabbage.cli.build_identify_flags import add_identify
+from cabbage.cli.build_procedures_flags import add_procedures
+
 _PROTOCOLS = ("paper", "reference")
 _TYPES = ("choice", "short", "long", "procedure")
+_KEYS = ("text", "letter", "from-0", "from-1")
+_SOURCE_HELP = "a file, a folder, a suite (cabbage, agmmu, starter), one of its tasks, or hf:OWNER/NAME"
 
 
 class _ShowVersion(Action):
@@ -28,7 +33,7 @@ def build_parser() -> ArgumentParser:
         added = commands.add_parser(
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
         )
-        added.set_defaults(handler=(module, name))
+        added.set_defaults(handler=(module, name.replace("-", "_")))
         if takes_run:
             added.add_argument("run", metavar="RUN", help="a run's id, the start of it, or `latest`")
         return added
@@ -36,11 +41,22 @@ def build_parser() -> ArgumentParser:
     demo = command("demo", "evaluating", "run a tiny local model on part of the starter suite, with no key")
 
     check = command("check", "checking", "say what a source holds and what is wrong with it; calls nothing")
-    check.add_argument("sources", nargs="+", metavar="SOURCE")
-    _type_flag(check)
+    check.add_argument("sources", nargs="*", metavar="SOURCE", help=_SOURCE_HELP)
+    _source_flags(check)
+
+    suites = command("suites", "checking", "list the built-in suites and tasks, or print one suite's file")
+    suites.add_argument("suite", nargs="?", metavar="SUITE", help="print its file, to copy and edit")
 
     run = command("run", "evaluating", "ask models, score their answers and print the leaderboard")
     _run_flags(run)
+
+    imported = command("import-answers", "evaluating", "score answers that were made elsewhere")
+    _import_flags(imported)
+
+    build = command("build", "", "make questions from labelled photos or from lists of steps")
+    builders = build.add_subparsers(metavar="KIND", title="kinds", required=True)
+    add_identify(builders)
+    add_procedures(builders)
 
     runs = command("runs", "inspecting", "list the runs, newest first")
     status = command(
@@ -57,6 +73,8 @@ def build_parser() -> ArgumentParser:
     )
     report.add_argument("--protocol", choices=_PROTOCOLS, help="rescore under this protocol, with no call")
     report.add_argument("--format", default="table", choices=("table", "csv", "md", "latex"))
+    report.add_argument("--matrix", action="store_true", help="one table of models by tasks")
+    report.add_argument("--published", action="store_true", help="that table, with the papers' figures added")
     _accept_missing_flag(report)
 
     export = command("export", "exporting", "write one row for each planned answer", takes_run=True)
@@ -86,30 +104,29 @@ def build_parser() -> ArgumentParser:
     _names_flag(worker, "model", "a model to serve")
     _names_flag(worker, "judge", "a judge to serve (default: the models)")
 
-    for calling in (run, rejudge, worker):
+    for calling in (run, imported, rejudge, worker):
         calling.add_argument(
             "--concurrency", type=int, metavar="N", help="most calls in flight per model (16)"
         )
         calling.add_argument("--max-retries", type=int, metavar="N", help="for each call (6)")
-        calling.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win over it")
-    for printing in (demo, check, run, runs, status, report, rejudge):
+    for configured in (check, run, imported, rejudge, worker):
+        configured.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win over it")
+    for printing in (demo, check, run, imported, runs, status, report, rejudge):
         printing.add_argument("--json", action="store_true", help="print JSON")
     return parser
 
 
 def _run_flags(run: ArgumentParser) -> None:
-    run.add_argument("sources", nargs="*", metavar="SOURCE", help="a JSON Lines file, a folder, or `starter`")
+    run.add_argument("sources", nargs="*", metavar="SOURCE", help=_SOURCE_HELP)
     _names_flag(run, "model", "a model to evaluate, as provider/model; may be repeated")
     _judge_flags(run)
     run.add_argument("--repeats", type=int, metavar="N", help="times that each question is asked (1)")
     run.add_argument("--limit", type=int, metavar="N", help="a seeded sample of N questions from each task")
     run.add_argument("--seed", type=int, metavar="N", help="for the sample and the order of options (0)")
-    run.add_argument(
-        "--protocol", choices=_PROTOCOLS, help="the paper's text (default), or its authors' code"
-    )
+    _protocol_flag(run)
     run.add_argument("--temperature", type=float, metavar="T", help="for answers (0.2)")
     run.add_argument("--max-tokens", type=int, metavar="N", help="for answers (4096)")
-    _type_flag(run)
+    _source_flags(run)
     run.add_argument("--fresh", action="store_true", help="ask again, though answers are recorded")
     _accept_missing_flag(run)
     _remote_flag(run)
@@ -127,8 +144,47 @@ def _names_flag(command: ArgumentParser, role: str, summary: str) -> None:
     command.add_argument(f"--{role}", dest=f"{role}s", action="append", metavar="P/M", help=summary)
 
 
-def _type_flag(command: ArgumentParser) -> None:
-    command.add_argument("--type", choices=_TYPES, help="read the questions as this type")
+def _source_flags(command: ArgumentParser) -> None:
+    reading = command.add_argument_group("reading questions")
+    reading.add_argument("--type", choices=_TYPES, help="read the questions as this type")
+    reading.add_argument("--map", action="append", metavar="FIELD=COLUMN", help="may be repeated")
+    reading.add_argument(
+        "--keys", choices=_KEYS, help="how the answer names an option, where that is unclear"
+    )
+    reading.add_argument("--sheet", metavar="NAME", help="the worksheet to read")
+    reading.add_argument("--encoding", metavar="NAME", help="of CSV and TSV files, where it is unclear")
+    reading.add_argument("--images", metavar="FOLDER", help="where the photos are; also a zip or tar file")
+    for flag, summary in (
+        ("--no-images", "ask without the photos"),
+        ("--no-context", "ask without background, place and date"),
+        ("--fetch-images", "download the images that are given as URLs"),
+        ("--skip-invalid", "go on without bad rows, and count them"),
+    ):
+        reading.add_argument(flag, action="store_true", default=None, help=summary)
+    hub = command.add_argument_group("Hub data sets")
+    hub.add_argument("--data", metavar="FOLDER", help="a local copy of the data set, to read instead")
+    hub.add_argument("--revision", metavar="REV", help="a commit, tag or branch (main)")
+    hub.add_argument("--subset", metavar="NAME", help="of a data set that is named directly")
+    hub.add_argument("--split", metavar="NAME", help="likewise (test, else validation, else the only one)")
+
+
+def _import_flags(command: ArgumentParser) -> None:
+    command.add_argument("files", nargs="+", metavar="FILE", help="a file of answers, or a folder of them")
+    command.add_argument(
+        "--questions", dest="sources", action="append", metavar="SOURCE", help="those that a table's ids name"
+    )
+    command.add_argument("--model", dest="name", metavar="NAME", help="who answered, if FILE doesn't say")
+    _judge_flags(command)
+    _protocol_flag(command)
+    _source_flags(command)
+    _accept_missing_flag(command)
+    _remote_flag(command)
+
+
+def _protocol_flag(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--protocol", choices=_PROTOCOLS, help="the paper's text (default), or its authors' code"
+    )
 
 
 def _accept_missing_flag(command: ArgumentParser) -> None:

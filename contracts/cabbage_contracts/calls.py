@@ -9,7 +9,16 @@ from cabbage_contracts.base import Digest, ModelName, Value
 Finish = Literal["stop", "length", "refused"]
 Role = Literal["answer", "judge"]
 FailureCause = Literal[
-    "auth", "quota", "not_found", "rate_limit", "outage", "bad_request", "bad_verdict", "setup", "storage"
+    "auth",
+    "quota",
+    "not_found",
+    "rate_limit",
+    "outage",
+    "bad_request",
+    "bad_verdict",
+    "setup",
+    "storage",
+    "not_given",
 ]
 # Open on the wire, so that a new cause doesn't break a reader.
 Failure = Annotated[str, Field(max_length=40, examples=list(get_args(FailureCause)))]

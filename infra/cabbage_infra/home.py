@@ -35,6 +35,14 @@ class Home:
         return self.path / "images.sqlite"
 
     @property
+    def fetched_images(self) -> Path:
+        return self.path / "fetched"
+
+    @property
+    def unpacked_archives(self) -> Path:
+        return self.path / "unpacked"
+
+    @property
     def latest_run(self) -> Path:
         return self.path / "latest-run"
 

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cabbage_contracts.questions import Question
+from cabbage_ingest.clusters import clusters_of
 from cabbage_ingest.shuffling import shown_options
-from cabbage_ingest.staging import clusters_of
 
 CROPS = ("oats", "rye", "maize")
 
@@ -84,3 +84,15 @@ def test_ordinary_options_move(option):
 
 def test_clusters_join_through_chains():
     assert list(clusters_of(7, [[4, 5], [1, 3], [3, 5], [2], [6, 0]])) == [0, 1, 2, 1, 1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("1, 2, 3", "2, 1, 3", "3, 1, 2"),
+        ("B, A, C", "C, A, B", "A, C, B"),
+        ("Water well", "Mulch", "Pull any weeds and burn them"),
+    ],
+)
+def test_orderings_of_steps_and_ordinary_sentences_are_shuffled(options):
+    assert {shown_options(question(*options), 0, repeat)[-1] for repeat in (1, 2, 3)} == set(options)

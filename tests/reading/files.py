@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cabbage_contracts.questions import Question, QuestionType
+from cabbage_ingest.parsing import RowRules
+from cabbage_ingest.reading import read
+from cabbage_ingest.recognition import task_of_file
 from cabbage_ingest.rows import Notice, Problem, Row
-from cabbage_ingest.sources import Task, read
+from cabbage_ingest.tasks import ReadOptions, Task
 
 OPEN = {"question": "Which pest?", "answer": "Thrips"}
 CHOICE = OPEN | {"options": ["Aphid", "Thrips", "Mite"]}
@@ -35,8 +38,12 @@ class Reading:
         return only.message
 
 
-def read_task(task: Task, override: QuestionType | None = None) -> Reading:
-    items = list(read(task, override))
+def read_file(path: Path, **options) -> Reading:
+    return read_task(task_of_file(path, ReadOptions(**options)), **options)
+
+
+def read_task(task: Task, **options) -> Reading:
+    items = list(read(task, ReadOptions(**options)))
     return Reading(
         [item for item in items if isinstance(item, Row)],
         [item for item in items if isinstance(item, Problem)],
@@ -46,7 +53,7 @@ def read_task(task: Task, override: QuestionType | None = None) -> Reading:
 
 def read_bytes(folder: Path, data: bytes, override: QuestionType | None = None) -> Reading:
     (folder / "quiz.jsonl").write_bytes(data)
-    return read_task(Task("quiz", folder / "quiz.jsonl"), override)
+    return read_file(folder / "quiz.jsonl", rules=RowRules(override))
 
 
 def read_rows(folder: Path, *rows: dict | str, override: QuestionType | None = None) -> Reading:

@@ -1,8 +1,15 @@
 import pytest
 
 from cabbage_infra.errors import InputError
-from cabbage_ingest.sources import Task, resolve
+from cabbage_ingest import sources
+from cabbage_ingest.tasks import ReadOptions, Task
 from tests.reading.files import read_task
+
+
+def resolve(names, folder, **options):
+    # A name that is taken for a data set's must not reach the real Hub.
+    env = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(folder / "cache")}
+    return sources.resolve(names, ReadOptions(env=env, **options), folder)
 
 
 @pytest.fixture
@@ -13,7 +20,8 @@ def folder(tmp_path, monkeypatch):
         "a/._weeds.jsonl",
         "a/notes.txt",
         "b/weeds.jsonl",
-        "c/x.csv",
+        "c/x.pdf",
+        "a/~$pests.xlsx",
     ):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
@@ -22,9 +30,9 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_a_folder_gives_its_visible_files_in_order(folder):
-    assert resolve(["a"], folder) == [
-        Task("pests", folder / "a/pests.JSONL"),
-        Task("weeds", folder / "a/weeds.jsonl"),
+    assert [(task.name, *task.files) for task in resolve(["a"], folder)] == [
+        ("pests", folder / "a/pests.JSONL"),
+        ("weeds", folder / "a/weeds.jsonl"),
     ]
 
 
@@ -41,9 +49,9 @@ def test_two_files_cannot_share_a_task_name(folder):
         resolve(["a", "b"], folder)
 
 
-@pytest.mark.parametrize("source", ["missing.jsonl", "c/x.csv", "c", "starter/roots", ""])
+@pytest.mark.parametrize("source", ["missing.jsonl", "gone/x.csv", "c/x", "c", "starter/roots", ""])
 def test_a_source_that_cannot_be_used_is_told_what_can(folder, source):
-    with pytest.raises(InputError, match=r"JSON Lines file .* starter/leaves"):
+    with pytest.raises(InputError, match=r"CSV, TSV, xlsx.* `cabbage suites`"):
         resolve([source], folder)
 
 
@@ -54,4 +62,55 @@ def test_an_existing_path_wins_over_the_suite(folder):
 
 
 def test_a_file_that_has_gone_is_a_problem(folder):
-    assert "can't be read" in read_task(Task("gone", folder / "gone.jsonl")).problem
+    assert "can't be read" in read_task(Task("gone", (folder / "gone.jsonl",))).problem
+
+
+def test_a_suite_file_names_local_files_and_shares_its_top_keys(folder):
+    (folder / "c/rows.csv").write_text("Ask,Truth,Crop\nWhich pest?,Thrips,onion\nWhich weed?,Dock,\n")
+    (folder / "c/ours.toml").write_text(
+        """
+        file = "rows.csv"
+        map = { question = "Ask" }
+        preamble = ["About {crop}.", "About something."]
+        [tasks.all]
+        map = { answer = "Truth" }
+        [tasks.cropped]
+        map = { answer = "Truth" }
+        only_with = "crop"
+        [tasks.spare]
+        on_request = true
+        """
+    )
+
+    tasks = resolve(["c/ours.toml"], folder)
+
+    assert {task.name: [q.posed for q in read_task(task).questions] for task in tasks} == {
+        "ours/all": ["About onion.\nQuestion: Which pest?", "About something.\nQuestion: Which weed?"],
+        "ours/cropped": ["About onion.\nQuestion: Which pest?"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('type = "choice"', "needs `hub` or `file`"),
+        ('file = "gone.csv"', "needs gone.csv"),
+        ('file = "x.csv"\nsplt = "test"', "splt: there is no such setting"),
+        ('file = "x.csv"\nmap = { querstion = "a" }', "querstion"),
+    ],
+)
+def test_a_wrong_suite_file_is_explained(folder, text, cause):
+    (folder / "ours.toml").write_text(text)
+
+    with pytest.raises(InputError, match=cause):
+        resolve(["ours.toml"], folder)
+
+
+def test_an_unknown_task_is_told_the_suites_tasks(folder):
+    with pytest.raises(InputError, match=r"no task cabbage/eppo\. .*cabbage/eppo_open"):
+        resolve(["cabbage/eppo"], folder)
+
+
+def test_a_hub_flag_without_a_data_set_is_refused_rather_than_ignored(folder):
+    with pytest.raises(InputError, match="--data is for Hub data sets"):
+        resolve(["a"], folder, local_copy=folder)

@@ -8,6 +8,7 @@ from PIL import Image
 from cabbage_ingest.images import prepare
 from cabbage_ingest.sources import resolve
 from cabbage_ingest.starter import drawing
+from cabbage_ingest.tasks import ReadOptions
 from tests.reading.files import read_task
 
 TEXT_TYPES = ["choice", "short", "long", "procedure"]
@@ -15,7 +16,9 @@ TEXT_TYPES = ["choice", "short", "long", "procedure"]
 
 @pytest.fixture(scope="module")
 def suite(tmp_path_factory):
-    return {task.name: task for task in resolve(["starter"], tmp_path_factory.mktemp("scratch"))}
+    return {
+        task.name: task for task in resolve(["starter"], ReadOptions(), tmp_path_factory.mktemp("scratch"))
+    }
 
 
 def diseased_percent(image_file):
@@ -68,15 +71,15 @@ def test_the_keys_of_the_leaves_follow_from_the_pixels_that_a_model_gets(suite):
 
 
 def test_the_leaves_are_the_same_bytes_every_time(suite, tmp_path):
-    [again] = resolve(["starter/leaves"], tmp_path)
+    [again] = resolve(["starter/leaves"], ReadOptions(), tmp_path)
 
     first, second = (
-        {file.name: file.read_bytes() for file in task.path.parent.iterdir()}
+        {file.name: file.read_bytes() for file in task.files[0].parent.iterdir()}
         for task in (suite["starter/leaves"], again)
     )
     assert first == second
 
 
 def test_a_text_task_draws_nothing(tmp_path):
-    assert [task.name for task in resolve(["starter/short"], tmp_path)] == ["starter/short"]
+    assert [task.name for task in resolve(["starter/short"], ReadOptions(), tmp_path)] == ["starter/short"]
     assert list(tmp_path.iterdir()) == []

@@ -27,7 +27,8 @@ class Number(str):
 
 
 def quoted(text: str) -> str:
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+    # The end is kept too, since that is where a path has its file's name.
+    return repr(text if len(text) <= 60 else f"{text[:27]}...{text[-30:]}")
 
 
 def storable(text: str) -> str:

@@ -19,6 +19,7 @@ from cabbage_infra.bus.worker import Lane
 from cabbage_infra.models.interface import StoppingError
 from cabbage_ingest.attempts import end_attempt
 from cabbage_ingest.dispatch import ask_judges, ask_model
+from cabbage_ingest.importing.recording import score_imported
 from cabbage_ingest.inheritance import inherit_results
 from cabbage_ingest.ledger import Ledger
 
@@ -98,7 +99,9 @@ async def _dispatch(bus: Bus, ledger: Ledger) -> None:
         await inherit_results(bus, ledger, spec.answers_from)
     if spec.judges:
         await ask_judges(bus, ledger)
-    if not spec.answers_from:
+    if spec.imported and not spec.answers_from:
+        await score_imported(bus, ledger)
+    elif not spec.answers_from:
         history = await run_history(bus)
         await asyncio.gather(*(ask_model(bus, ledger, model, history) for model in spec.models))
 

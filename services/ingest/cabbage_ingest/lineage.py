@@ -87,6 +87,7 @@ def _packed(spec: RunSpec, rows: int) -> str | None:
 def _extends(spec: RunSpec, earlier: RunSpec) -> bool:
     return (
         (earlier.manifest, earlier.seed, earlier.protocol) == (spec.manifest, spec.seed, spec.protocol)
+        and earlier.imported == spec.imported
         and earlier.repeats <= spec.repeats
         and all(model in spec.models for model in earlier.models)
         and all(judge in spec.judges for judge in earlier.judges)

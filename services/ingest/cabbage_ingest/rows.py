@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cabbage_contracts.questions import Question
 
@@ -55,11 +55,22 @@ class ImageFile:
     data: bytes | None = field(default=None, repr=False)
 
 
+class Given(NamedTuple):
+    """An answer that was made elsewhere."""
+
+    model: str
+    text: str | None  # None where it is absent, as after a failed call
+    place: str
+    prompt: str = ""
+    repeat: int = 1
+
+
 @dataclass(frozen=True)
 class Row:
     line: int
     question: Question  # without images: they get their hashes when they are stored
     image_files: tuple[ImageFile, ...]
+    given: tuple[Given, ...] = ()
 
 
 def layout_of(row: Row) -> dict[str, Any]:

@@ -6,9 +6,10 @@ import re
 from cabbage_contracts.base import digest
 from cabbage_contracts.questions import Question
 
-_OTHERS = r"above|previous|preceding|foregoing|these|them|others|options|answers|choices|listed|mentioned"
+_OTHERS = r"above|previous|preceding|foregoing|others|options|answers|choices|listed|mentioned"
 _COVERS_THE_OTHERS = re.compile(
     rf"\b(all|none|both|neither|any|either)\b.*\b({_OTHERS})\b"
+    r"|\b(all|none|both|neither|any|either)( one| two| three)?( of)? (these|them)\b"
     r"|^\W*(all|none|both|neither)( (are|is) \w+)?\W*$"
     r"|\b(todas|todos|nenhuma|nenhum|ninguna|ninguno|ambas|ambos)\b.*\b(anteriores|acima|alternativas)\b"
     r"|以上|上述",
@@ -34,7 +35,9 @@ def shown_options(question: Question, seed: int, repeat: int) -> tuple[str, ...]
     while movable and _COVERS_THE_OTHERS.search(options[movable - 1]):
         movable -= 1
     # "A and B", or an "all of the above" in the middle, would change its meaning in any other order.
-    if movable < 2 or any(map(_NAMES_A_POSITION.search, options)):
+    # But where every option is such a list, as in "2, 1, 3", they can only point into the question.
+    pointing = [bool(_NAMES_A_POSITION.search(option)) for option in options]
+    if movable < 2 or any(pointing[movable:]) or (any(pointing) and not all(pointing[:movable])):
         return options
     if any(map(_COVERS_THE_OTHERS.search, options[:movable])):
         return options

@@ -1,144 +1,202 @@
-"""From what the user typed to tasks, and from a task to its rows."""
+"""From what the user typed to tasks, with their files fetched and unpacked."""
 
+import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from cabbage_contracts.questions import QuestionType
+from cabbage_contracts.questions import JUDGED_TYPES
 from cabbage_infra.errors import InputError
 from cabbage_ingest import starter
-from cabbage_ingest.cells import BadRowError, quoted, storable
-from cabbage_ingest.jsonl import records_in
-from cabbage_ingest.lengths import type_by_length
-from cabbage_ingest.records import parse, untyped_answer
-from cabbage_ingest.rows import ImageFile, Notice, Problem, Row
-
-_SUFFIX = ".jsonl"
-_SUPPORTED = (
-    f"A source is a JSON Lines file ({_SUFFIX}), a folder of them, "
-    f"the suite {starter.SUITE} or one of its tasks ({', '.join(starter.TASKS)})."
+from cabbage_ingest.archives import is_archive
+from cabbage_ingest.cells import storable
+from cabbage_ingest.formats import SUFFIXES
+from cabbage_ingest.hub import DataSet, open_hub, open_local
+from cabbage_ingest.recognition import (
+    as_built_in,
+    as_folder,
+    is_another_table,
+    recognised,
+    task_of_file,
+    with_image_folders,
 )
-_UNKNOWN_FIELDS_NAMED = 10
+from cabbage_ingest.suites import BUILT_IN, Recipe, load_suite
+from cabbage_ingest.tasks import ReadOptions, Task
+
+_SUPPORTED = (
+    "A source is a CSV, TSV, xlsx, JSON, JSON Lines or Parquet file, a folder or archive of them, "
+    "a suite file (.toml), hf:OWNER/NAME, or a suite or task that `cabbage suites` lists."
+)
+_HUB_NAME = re.compile(
+    r"(?:hf:(?://datasets/)?|https://huggingface\.co/datasets/)(?P<name>[^@]+?)/?(?:@(?P<revision>.+))?"
+)
+_BARE_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_log = logging.getLogger("cabbage")
 
 
-@dataclass(frozen=True)
-class Task:
-    name: str
-    path: Path
+def resolve(
+    sources: Sequence[str], options: ReadOptions, scratch: Path, *, judged: bool = True
+) -> list[Task]:
+    """The tasks that the sources name, in order. Those that code generates are written into `scratch`.
 
-
-def resolve(sources: Sequence[str], scratch: Path) -> list[Task]:
-    """The tasks that the sources name, in order. Those that code generates are written into `scratch`."""
+    Unless `judged`, a suite's tasks that need a judge are left out, before anything is fetched for them.
+    """
+    resolver = _Resolver(options, scratch, judged)
     by_name: dict[str, Task] = {}
-    seen: set[Path] = set()
+    seen: set[object] = set()
     for source in sources:
-        for task in _tasks_of(source, scratch):
-            if (file := _real(task.path)) in seen:
+        for task in resolver.tasks_of(source):
+            # Unlike Path.resolve, realpath doesn't raise on a loop of links.
+            files = tuple(map(os.path.realpath, task.files))
+            if (identity := (files, task.name if task.data else None)) in seen:
                 continue
-            seen.add(file)
+            seen.add(identity)
             if (other := by_name.setdefault(task.name, task)) is not task:
                 raise InputError(
-                    f"{other.path} and {task.path} would both be the task {task.name!r}. Rename one."
+                    f"{other.files[0]} and {task.files[0]} would both be the task {task.name!r}. Rename one."
                 )
+    if not any(task.data for task in by_name.values()):
+        flags = {"--data": options.local_copy, "--revision": options.revision}
+        if unused := [flag for flag, value in (flags | {"--split": options.split}).items() if value]:
+            raise InputError(f"{unused[0]} is for Hub data sets, and no source here is one.")
     return list(by_name.values())
 
 
-def read(task: Task, type_override: QuestionType | None = None) -> Iterator[Row | Problem | Notice]:
-    """Stream a task's rows. A bad row gives Problems instead; it never raises."""
-    source, folder = str(task.path), task.path.parent
-    open_type: QuestionType | None = None
-    remarks: dict[str, None] = {}
-    unknown: dict[str, None] = {}
-    empty = True
-    for item in records_in(task.path):
-        empty = False
-        if isinstance(item, Problem):
-            yield item
-            continue
-        line, record = item
-        try:
-            while (parsed := parse(record, open_type, type_override)) is None:
-                open_type, reason = type_by_length(_untyped_answers(task.path))
-                yield Notice(source, reason)
-            files = _image_files(parsed.image_names, folder) if parsed.image_names else ()
-        except BadRowError as error:
-            yield from (Problem(source, line, fault) for fault in error.args)
-            continue
-        if parsed.remarks:
-            remarks |= dict.fromkeys(parsed.remarks)
-        if parsed.unknown_fields and len(unknown) <= _UNKNOWN_FIELDS_NAMED:
-            unknown |= dict.fromkeys(parsed.unknown_fields)
-        yield Row(line, parsed.question, files)
-    if empty:
-        yield Problem(
-            source, None, 'the file is empty; add a line such as {"question": "...", "answer": "..."}'
-        )
-    yield from (Notice(source, remark) for remark in remarks)
-    if unknown:
-        names = ", ".join(map(quoted, list(unknown)[:_UNKNOWN_FIELDS_NAMED]))
-        more = " and more" if len(unknown) > _UNKNOWN_FIELDS_NAMED else ""
-        yield Notice(source, f"unknown fields are kept as metadata, which no model sees: {names}{more}")
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))  # unlike Path.resolve, it doesn't raise on a loop of links
-
-
-def _tasks_of(source: str, scratch: Path) -> list[Task]:
-    try:
-        path = Path(source).expanduser().absolute()
-        if source and path.exists():
-            return [Task(storable(file.stem), file) for file in _files_at(path)]
-        if names := [name for name in starter.TASKS if source in (name, starter.SUITE)]:
-            return [Task(name, starter.file_of(name, scratch)) for name in names]
-    except (OSError, RuntimeError) as error:
-        raise InputError(f"{source} can't be opened ({error}). Check its path and permissions.") from error
-    raise InputError(f"There is no file, folder or task called {source!r}. {_SUPPORTED}")
-
-
-def _files_at(path: Path) -> list[Path]:
-    if not path.is_dir():
-        if path.suffix.lower() != _SUFFIX or not path.is_file():
-            raise InputError(f"{path} is not a supported kind of file. {_SUPPORTED}")
-        return [path]
-    files = sorted(
+def files_in(folder: Path) -> list[Path]:
+    """Those that may hold rows. Excel keeps a `~$` file beside each open workbook."""
+    return sorted(
         file
-        for file in path.iterdir()
-        if file.suffix.lower() == _SUFFIX and not file.name.startswith(".") and not file.is_dir()
+        for file in folder.iterdir()
+        if file.suffix.lower() in SUFFIXES and not file.name.startswith((".", "~$")) and not file.is_dir()
     )
-    if not files:
-        raise InputError(f"The folder {path} has no {_SUFFIX} file. {_SUPPORTED}")
-    return files
 
 
-def _untyped_answers(path: Path) -> Iterator[str]:
-    for item in records_in(path):
-        if not isinstance(item, Problem) and (answer := untyped_answer(item[1])):
-            yield answer
+@dataclass
+class _Resolver:
+    options: ReadOptions
+    scratch: Path
+    judged: bool
+    _data_sets: dict[tuple[str, str | None], DataSet] = field(default_factory=dict)
 
+    def tasks_of(self, source: str) -> list[Task]:
+        try:
+            return list(self._tasks_of(source))
+        except (OSError, RuntimeError) as error:
+            raise InputError(
+                f"{source} can't be opened ({error}). Check its path and permissions."
+            ) from error
 
-def _image_files(names: list[str], folder: Path) -> tuple[ImageFile, ...]:
-    files, faults = [], []
-    for name in names:
-        # A backslash is a Windows separator, unless a file really has one in its name.
-        path = folder / name.replace("\\", "/")
-        if "\\" in name and _is_file(folder / name):
-            path = folder / name
-        if _is_file(path):
-            files.append(ImageFile(name, _real(path)))
+    def _tasks_of(self, source: str) -> Iterator[Task]:
+        path = Path(source).expanduser().absolute()
+        suite = source.partition("/")[0]
+        is_built_in = suite in (*BUILT_IN, starter.SUITE)
+        # A clone of this project has a folder called cabbage, with no questions in it.
+        if source and path.exists() and not (is_built_in and path.is_dir() and not files_in(path)):
+            if source in BUILT_IN:
+                _log.info("Reading the folder %s here, and not the suite of that name.", source)
+            yield from self._of_path(path)
+        elif names := [name for name in starter.TASKS if source in (name, starter.SUITE)]:
+            yield from (_starter_task(name, self.scratch) for name in names)
+        elif suite in BUILT_IN:
+            yield from self._of_suite(BUILT_IN[suite], source)
+        elif path.parent.suffix.lower() == ".toml" and path.parent.is_file():
+            yield from self._of_suite(path.parent, f"{path.parent.stem}/{path.name}")
+        elif named := _HUB_NAME.fullmatch(source):
+            yield self._of_data_set(named["name"], self._open(named["name"], named["revision"]))
+        elif not is_built_in and _may_be_on_the_hub(source, path):
+            _log.info("There is no file or folder called %s, so it is taken for a Hub data set.", source)
+            yield self._of_data_set(source, self._open(source, None))
         else:
-            faults.append(
-                f"the image {quoted(name)} is not a file (looked for {str(path)[:300]}); "
-                "give a path that is absolute or relative to the question file"
-            )
-    if faults:
-        raise BadRowError(*faults)
-    return tuple(files)
+            raise InputError(f"There is no file, folder or task called {source!r}. {_SUPPORTED}")
+
+    def _of_path(self, path: Path) -> Iterator[Task]:
+        if path.is_dir():
+            yield from self._of_folder(path, path.name, trusted=True)
+        elif not path.is_file():
+            raise InputError(f"{path} is not an ordinary file. {_SUPPORTED}")
+        elif path.suffix.lower() == ".toml":
+            yield from self._of_suite(path, path.stem)
+        elif is_archive(path):
+            folder = as_folder(path, self.options)
+            while not files_in(folder) and len(inside := _folders_in(folder)) == 1:
+                folder = inside[0]
+            yield from self._of_folder(folder, path.name, trusted=False)
+        else:
+            yield task_of_file(path, self.options)
+
+    def _of_folder(self, folder: Path, name: str, trusted: bool) -> Iterator[Task]:
+        files = files_in(folder)
+        is_data_set = (folder / "README.md").exists() or any(folder.glob("*/*.parquet"))
+        if self.options.subset or self.options.split or (is_data_set and not files):
+            yield self._of_data_set(name, open_local(folder))
+            return
+        if not files:
+            raise InputError(f"{name} has no file of questions directly in it. {_SUPPORTED}")
+        tasks = [task_of_file(file, self.options, trusted=trusted) for file in files]
+        others = [task for task in tasks if is_another_table(task, self.options)]
+        for task in tasks:
+            if task in others and len(others) < len(tasks):
+                _log.info("%s has no question and answer columns, so it is left out.", task.source)
+            else:
+                yield task
+
+    def _of_suite(self, file: Path, source: str) -> Iterator[Task]:
+        recipes = load_suite(file)
+        names = [source] if source in recipes else []
+        if source == file.stem and not names:
+            names = [name for name, recipe in recipes.items() if not recipe.on_request]
+        if not names:
+            raise InputError(f"There is no task {source}. That suite has {', '.join(recipes)}.")
+        needy = [n for n in names if (self.options.rules.type or recipes[n].type) in JUDGED_TYPES]
+        if not self.judged and 0 < len(needy) < len(names):
+            _log.warning("Left out for want of a judge (name one with --judge): %s.", ", ".join(needy))
+            names = [name for name in names if name not in needy]
+        for name in names:
+            recipe = recipes[name]
+            data = self._open(recipe.hub, recipe.revision) if recipe.hub else open_local(file.parent)
+            task = Task(name, _files(name, recipe, data), recipe, data=data, trusted=not recipe.hub)
+            if file in BUILT_IN.values():
+                task = as_built_in(task, name, self.options)
+            yield with_image_folders(task, data, self.options)
+
+    def _of_data_set(self, name: str, data: DataSet) -> Task:
+        subset, split = self.options.subset, self.options.split
+        full_name = "/".join(filter(None, (storable(name), subset, split)))
+        task = Task(full_name, tuple(data.tables(subset, split)), data=data, trusted=False)
+        return with_image_folders(recognised(task, self.options), data, self.options)
+
+    def _open(self, name: str, revision: str | None) -> DataSet:
+        """Once, so that all of a command's tasks come from one commit."""
+        copy, key = self.options.local_copy, (name, self.options.revision or revision)
+        if key not in self._data_sets:
+            if copy and self._data_sets:
+                raise InputError("--data stands for one data set, and these sources name several.")
+            self._data_sets[key] = open_local(copy) if copy else open_hub(*key, self.options.env)
+        return self._data_sets[key]
 
 
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # a name too long for the file system, or a folder that we may not enter
-        return False
+def _starter_task(name: str, scratch: Path) -> Task:
+    file = starter.file_of(name, scratch)
+    return Task(name, (file,), image_folders=(file.parent,))
+
+
+def _files(task: str, recipe: Recipe, data: DataSet) -> tuple[Path, ...]:
+    if not recipe.file:
+        return tuple(data.tables(recipe.subset, recipe.split))
+    for name in recipe.file:
+        # A suite file may point anywhere on the user's own disk.
+        if found := (data.file(name) if recipe.hub else (data.folder / name).exists() and data.folder / name):
+            return (found,)
+    raise InputError(f"The task {task} needs {recipe.file[0]}, which is not in {data.origin or data.folder}.")
+
+
+def _folders_in(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__"))]
+
+
+def _may_be_on_the_hub(source: str, path: Path) -> bool:
+    """A mistyped path should not be sent to the Hub."""
+    looks_local = path.parent.exists() or path.suffix.lower() in (*SUFFIXES, ".toml") or is_archive(path)
+    return bool(_BARE_HUB_NAME.fullmatch(source)) and not looks_local

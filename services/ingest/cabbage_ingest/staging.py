@@ -7,97 +7,144 @@ from array import array
 from collections import Counter
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
-from pathlib import Path
 
 from cabbage_contracts.base import digest
-from cabbage_contracts.protocols import RULES, Protocol
-from cabbage_contracts.questions import Question, QuestionType
+from cabbage_contracts.questions import Image, Question, QuestionType
 from cabbage_contracts.runs import Manifest, PlannedQuestion, TaskPlan
+from cabbage_ingest.clusters import clusters_of, likeness, ties_of
 from cabbage_ingest.image_intake import ImageIntake, image_problem
 from cabbage_ingest.images import BadImageError
-from cabbage_ingest.rows import ImageFile, Notice, Problem, Row
-from cabbage_ingest.sources import Task, read
+from cabbage_ingest.reading import Finding
+from cabbage_ingest.rows import Given, ImageFile, Notice, Problem, Row
+from cabbage_ingest.spooled_images import Recall, noted
+from cabbage_ingest.tasks import Task
 
 _PAGE_ROWS = 100
 _PAGE_BYTES = 600_000
+# Their embedded images are all in memory together.
+_ROWS_AT_ONCE = 16
+
+
+@dataclass
+class _Staged:
+    task: Task
+    findings: Callable[[], Iterable[Finding]]
+    good_rows: int = 0
+    bad_lines: set[int] = field(default_factory=set)
 
 
 class Staging:
-    def __init__(self) -> None:
+    def __init__(self, on_progress: Callable[[str], None], *, imported: bool = False) -> None:
         # An unnamed database spills to disk, and vanishes even when the process is killed.
         self._spool = sqlite3.connect("", check_same_thread=False)
         self._spool.executescript(
-            "CREATE TABLE seen (line, type, rank, question, files);"
-            "CREATE TABLE chosen (row INTEGER PRIMARY KEY, task, source, line, type, question, files);"
+            "CREATE TABLE seen (place INTEGER PRIMARY KEY, rank, line, type, question, files, given);"
+            "CREATE TABLE chosen (id INTEGER PRIMARY KEY, task, place, line, type, question, files, given);"
             "CREATE TABLE ties (tie, row);"
             "CREATE TABLE elsewhere (likeness PRIMARY KEY)"
         )
+        self._on_progress = on_progress
+        self._imported = imported
+        self._staged: list[_Staged] = []
         self.problems: list[Problem] = []
         self.notices: list[Notice] = []
-        self.tasks: list[TaskPlan] = []
-        self._size = 0
 
     def close(self) -> None:
         self._spool.close()
 
-    def add(self, task: Task, type_override: QuestionType | None, limit: int | None, seed: int) -> None:
+    def add(
+        self, task: Task, findings: Callable[[], Iterable[Finding]], limit: int | None, seed: int
+    ) -> None:
         """Check every row of a task, and keep its sample in the source's order."""
+        self._staged.append(staged := _Staged(task, findings))
         self._spool.executemany(
-            "INSERT INTO seen VALUES (?, ?, ?, ?, ?)",
-            (_spooled(row, seed) for row in self._good_rows(read(task, type_override))),
+            "INSERT INTO seen VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (_spooled(place, row, seed) for place, row in enumerate(self._good_rows(staged))),
         )
-        sample = f"SELECT * FROM seen ORDER BY rank, line LIMIT {limit}" if limit else "SELECT * FROM seen"
         self._spool.execute(
-            "INSERT INTO chosen SELECT ? + row_number() OVER (ORDER BY line) - 1, "
-            f"?, ?, line, type, question, files FROM ({sample})",
-            (self._size, task.name, str(task.path)),
+            "INSERT INTO chosen SELECT NULL, ?, place, line, type, question, files, given FROM seen "
+            "WHERE place IN (SELECT place FROM seen ORDER BY rank, place LIMIT ?) ORDER BY place",
+            (len(self._staged) - 1, limit or -1),
         )
         self._spool.execute("DELETE FROM seen")
-        types = Counter(
-            kind for (kind,) in self._spool.execute("SELECT type FROM chosen WHERE row >= ?", (self._size,))
-        )
-        self.tasks.append(TaskPlan(name=task.name, first_row=self._size, types=dict(sorted(types.items()))))
-        self._size += types.total()
 
-    def take_images(
-        self,
-        intake: ImageIntake,
-        protocol: Protocol,
-        image_size: int,
-        on_progress: Callable[[int, int], None],
-    ) -> None:
-        """Prepare and store the sample's images. Those that are bad join the problems."""
-        one, several = RULES[protocol].image_sides or (image_size, image_size)
+    def note(self, finding: Problem | Notice) -> None:
+        if isinstance(finding, Problem):
+            self.problems.append(finding)
+        elif finding not in self.notices:
+            self.notices.append(finding)
 
-        def with_images(spooled: tuple[int, str, int, str, str]) -> tuple[str, int]:
-            row, source, line, question, listed = spooled
-            files = [ImageFile(name, Path(path)) for name, path in json.loads(listed)]
-            images = []
-            for file in files:
-                try:
-                    images.append(intake.take(file, one if len(files) == 1 else several))
-                except BadImageError as error:
-                    self.problems.append(image_problem(source, line, file, error))
-            whole = Question.model_validate_json(question).model_copy(update={"images": tuple(images)})
-            return whole.model_dump_json(exclude_defaults=True), row
+    def emptied_tasks(self) -> list[str]:
+        """Those whose rows were all bad."""
+        left = {plan.name for plan in self.plans()}
+        return [
+            staged.task.name for staged in self._staged if staged.bad_lines and staged.task.name not in left
+        ]
 
-        (total,) = self._spool.execute("SELECT count(files) FROM chosen").fetchone()
-        query = (
-            "SELECT row, source, line, question, files FROM chosen WHERE files NOT NULL AND row > ? LIMIT 100"
-        )
-        done, last = 0, -1
+    def drop_unanswered_tasks(self) -> list[str]:
+        """Leave out the tasks with no imported answer, and name them."""
+        query = "SELECT task FROM chosen GROUP BY task HAVING count(given) = 0"
+        unanswered = self._spool.execute(query).fetchall()
+        self._spool.executemany("DELETE FROM chosen WHERE task = ?", unanswered)
+        return [self._staged[number].task.name for (number,) in unanswered]
+
+    def rows_with_images(self) -> int:
+        return int(self._spool.execute("SELECT count(files) FROM chosen").fetchone()[0])
+
+    def take_images(self, intake: ImageIntake, sides: tuple[int, int]) -> None:
+        """Prepare and store the sample's images. A row with a bad one joins the problems.
+
+        `sides` are the longest sides for a row's only image, and for each of several.
+        """
+        total = self.rows_with_images()
+        query = "SELECT id, task, place, line, question, files FROM chosen WHERE files NOT NULL AND id > ?"
+        done = last = 0
+        recalls: dict[int, Recall] = {}
         with ThreadPoolExecutor(4) as pool:
-            while batch := self._spool.execute(query, (last,)).fetchall():
-                for prepared in pool.map(with_images, batch):
-                    self._spool.execute("UPDATE chosen SET question = ? WHERE row = ?", prepared)
-                    on_progress(done := done + 1, total)
+            while batch := self._spool.execute(f"{query} LIMIT {_ROWS_AT_ONCE}", (last,)).fetchall():
+                recalls = {
+                    n: recalls.get(n) or Recall(intake, self._staged[n].findings) for _, n, *_ in batch
+                }
+                jobs = [
+                    pool.submit(_taken, intake, *recalls[number].images(place, files, sides))
+                    for _, number, place, _, _, files in batch
+                ]
+                for (last, number, _, line, question, _), job in zip(batch, jobs, strict=True):
+                    self._put_images(last, self._staged[number], line, question, *job.result())
                 intake.save()
-                last = batch[-1][0]
+                self._on_progress(f"Preparing images: {(done := done + len(batch)):,}/{total:,} questions")
 
-    def manifest(self) -> Manifest:
+    def plans(self, without: tuple[str, ...] = ()) -> list[TaskPlan]:
+        """The tasks that have a row to ask."""
+        types: dict[int, Counter[QuestionType]] = {}
+        for number, kind, count in self._spool.execute(
+            "SELECT task, type, count(*) FROM chosen GROUP BY 1, 2"
+        ):
+            types.setdefault(number, Counter())[kind] = count
+        plans: list[TaskPlan] = []
+        for number, counts in sorted(types.items()):
+            staged, task = self._staged[number], self._staged[number].task
+            plans.append(
+                TaskPlan(
+                    name=task.name,
+                    first_row=plans[-1].rows.stop if plans else 0,
+                    types=dict(sorted(counts.items())),
+                    area=task.recipe.area,
+                    benchmark=task.benchmark,
+                    breakdowns=task.recipe.breakdowns,
+                    origin=task.data.origin if task.data else None,
+                    sampled_from=staged.good_rows if staged.good_rows > counts.total() else None,
+                    skipped=len(staged.bad_lines),
+                    without=without,
+                )
+            )
+        return plans
+
+    def manifest(self, without: tuple[str, ...]) -> Manifest:
         content = hashlib.sha256()
         page_starts: list[int] = []
         page_bytes = 0
@@ -110,7 +157,7 @@ class Staging:
                 page_bytes = len(encoded)
         return Manifest(
             digest=digest(content.hexdigest(), page_starts),
-            tasks=tuple(self.tasks),
+            tasks=tuple(self.plans(without)),
             page_starts=tuple(page_starts),
         )
 
@@ -127,73 +174,89 @@ class Staging:
                 for row, task, line, question in page
             )
 
+    def given(self) -> Iterator[tuple[int, Question, Given]]:
+        """The imported answers, each with its row."""
+        for row, (body, given) in enumerate(self._spool.execute("SELECT question, given FROM chosen")):
+            question = Question.model_validate_json(body)
+            yield from ((row, question, Given(*fields)) for fields in json.loads(given or "[]"))
+
     async def rows_among(self, others: AsyncIterable[Question]) -> int:
         """A bit for each row that asks what one of the others does."""
         self._spool.execute("DELETE FROM elsewhere")
         async for other in others:
-            self._spool.execute("INSERT OR IGNORE INTO elsewhere VALUES (?)", (_likeness(other),))
-        bits = bytearray(self._size // 8 + 1)
+            self._spool.execute("INSERT OR IGNORE INTO elsewhere VALUES (?)", (likeness(other),))
+        bits = bytearray(len(self._clusters) // 8 + 1)
         for row, _, _, question in self._chosen():
-            likeness = _likeness(Question.model_validate_json(question))
-            if self._spool.execute("SELECT 1 FROM elsewhere WHERE likeness = ?", (likeness,)).fetchone():
+            own = likeness(Question.model_validate_json(question))
+            if self._spool.execute("SELECT 1 FROM elsewhere WHERE likeness = ?", (own,)).fetchone():
                 bits[row // 8] |= 1 << row % 8
         return int.from_bytes(bits, "little")
 
     def _chosen(self) -> Iterator[tuple[int, str, int, str]]:
-        return self._spool.execute("SELECT row, task, line, question FROM chosen ORDER BY row")
+        chosen = self._spool.execute("SELECT task, line, question FROM chosen ORDER BY id")
+        for row, (number, line, question) in enumerate(chosen):
+            yield row, self._staged[number].task.name, line, question
 
-    def _good_rows(self, findings: Iterable[Row | Problem | Notice]) -> Iterator[Row]:
-        for found in findings:
+    def _good_rows(self, staged: _Staged) -> Iterator[Row]:
+        for found in staged.findings():
             if isinstance(found, Row):
+                staged.good_rows += 1
+                self._on_progress(f"Reading {staged.task.name}: {staged.good_rows:,} rows")
                 yield found
-            elif isinstance(found, Problem):
-                self.problems.append(found)
-            else:
-                self.notices.append(found)
+                continue
+            self.note(found)
+            if isinstance(found, Problem) and found.line:
+                staged.bad_lines.add(found.line)
+
+    def _put_images(
+        self,
+        key: int,
+        staged: _Staged,
+        line: int,
+        question: str,
+        images: tuple[Image, ...],
+        faults: list[tuple[ImageFile, BadImageError]],
+    ) -> None:
+        if faults:
+            self.problems += [image_problem(staged.task.source, line, *fault) for fault in faults]
+            staged.bad_lines.add(line)
+            staged.good_rows -= 1
+            self._spool.execute("DELETE FROM chosen WHERE id = ?", (key,))
+        else:
+            whole = Question.model_validate_json(question).model_copy(update={"images": images})
+            body = whole.model_dump_json(exclude_defaults=True)
+            self._spool.execute("UPDATE chosen SET question = ? WHERE id = ?", (body, key))
 
     @cached_property
     def _clusters(self) -> "array[int]":
         questions = ((row, Question.model_validate_json(question)) for row, _, _, question in self._chosen())
         self._spool.executemany(
             "INSERT INTO ties VALUES (?, ?)",
-            ((tie, row) for row, question in questions for tie in _ties(question)),
+            ((tie, row) for row, question in questions for tie in ties_of(question, imported=self._imported)),
         )
+        (size,) = self._spool.execute("SELECT count(*) FROM chosen").fetchone()
         tied = groupby(self._spool.execute("SELECT tie, row FROM ties ORDER BY tie"), key=itemgetter(0))
-        return clusters_of(self._size, ((row for _, row in rows) for _, rows in tied))
+        return clusters_of(size, ((row for _, row in rows) for _, rows in tied))
 
 
-def clusters_of(size: int, groups: Iterable[Iterable[int]]) -> "array[int]":
-    """For each row, the lowest row that it is tied to, directly or through others."""
-    lowest = array("i", range(size))
-
-    def root(row: int) -> int:
-        while lowest[row] != row:
-            lowest[row] = lowest[lowest[row]]
-            row = lowest[row]
-        return row
-
-    for group in groups:
-        rows = iter(group)
-        first = next(rows)
-        for row in rows:
-            low, high = sorted((root(first), root(row)))
-            lowest[high] = low
-    return array("i", map(root, range(size)))
+def _taken(
+    intake: ImageIntake, wanted: list[Image | ImageFile], side: int
+) -> tuple[tuple[Image, ...], list[tuple[ImageFile, BadImageError]]]:
+    images, faults = [], []
+    for image in wanted:
+        if isinstance(image, Image):
+            images.append(image)
+            continue
+        try:
+            images.append(intake.take(image, side))
+        except BadImageError as error:
+            faults.append((image, error))
+    return tuple(images), faults
 
 
-def _ties(question: Question) -> list[str]:
-    """What makes two rows less than independent: an image in common, or asking the same thing."""
-    return [image.blob[:24] for image in question.images] or [_likeness(question)]
-
-
-def _likeness(question: Question) -> str:
-    """The same for questions that look the same to a model, whatever their file, id or key."""
-    images = [image.original for image in question.images]
-    return digest(question.type, question.posed, question.options, images)[:24]
-
-
-def _spooled(row: Row, seed: int) -> tuple[int, str, str, str, str | None]:
+def _spooled(place: int, row: Row, seed: int) -> tuple[object, ...]:
     question = row.question
-    files = json.dumps([(file.name, str(file.path)) for file in row.image_files]) if row.image_files else None
     rank = digest(seed, question.id, question.text)[:16]
-    return row.line, question.type, rank, question.model_dump_json(exclude_defaults=True), files
+    body = question.model_dump_json(exclude_defaults=True)
+    given = json.dumps(row.given) if row.given else None
+    return place, rank, row.line, question.type, body, noted(row.image_files), given

@@ -1,9 +1,15 @@
 """The suite that ships in the package: model-written text questions, and leaf diagrams drawn by code."""
 
 from pathlib import Path
+from typing import get_args
+
+from cabbage_contracts.questions import QuestionType
 
 SUITE = "starter"
-TASKS = tuple(f"{SUITE}/{name}" for name in ("choice", "short", "long", "procedure", "leaves"))
+TASKS: dict[str, QuestionType] = {
+    **{f"{SUITE}/{kind}": kind for kind in get_args(QuestionType)},
+    f"{SUITE}/leaves": "choice",
+}
 
 
 def file_of(task: str, scratch: Path) -> Path:

@@ -1,0 +1,76 @@
+"""From files of answers that were made elsewhere to a recorded run."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cabbage.installation import Installation
+from cabbage.planning import complete_staging, spec_of
+from cabbage.progress import Display
+from cabbage.settings import Settings
+from cabbage.submitting import check_all_ready
+from cabbage_contracts.runs import RunSpec
+from cabbage_infra.bus.runs import run_history
+from cabbage_infra.errors import InputError
+from cabbage_ingest.importing.book import AnswerBook
+from cabbage_ingest.importing.gathering import Gathering, answer_files
+from cabbage_ingest.importing.recording import Import, publish_answers, summary_of
+from cabbage_ingest.importing.tables import FIELDS
+from cabbage_ingest.sources import resolve
+from cabbage_ingest.staging import Staging
+from cabbage_ingest.submission import publish_questions, publish_run
+
+_log = logging.getLogger("cabbage")
+
+
+@dataclass(frozen=True)
+class StagedImport:
+    spec: RunSpec
+    staging: Staging
+    summary: Import
+
+    async def submit(self, site: Installation, settings: Settings, *, remote: bool) -> RunSpec:
+        spec, history = self.spec, await run_history(site.bus)
+        if not remote:
+            await check_all_ready(site, settings, spec, [judge.model.name for judge in spec.judges])
+        # The run is planned last, so one that exists has all its answers.
+        if all(earlier.run != spec.run_id for earlier in history):
+            await publish_questions(site.bus, spec, self.staging)
+            await publish_answers(site.bus, spec, self.staging, self.summary)
+            await publish_run(site.bus, spec, history)
+        return spec
+
+
+@contextmanager
+def staged_import(
+    names: Sequence[str],
+    model: str | None,
+    settings: Settings,
+    env: Mapping[str, str],
+    blobs_url: str,
+    display: Display,
+) -> Iterator[StagedImport]:
+    files, options = answer_files(names), settings.reading(env)
+    # The answers were given with whatever their makers showed, so nothing was left off by us.
+    options = replace(options, images="left_off" if settings.no_images else "if_found", context=True)
+    with closing(Staging(display.step, imported=True)) as staging:
+        with TemporaryDirectory(prefix="cabbage-") as scratch, closing(AnswerBook()) as book:
+            gathering = Gathering(staging, book, options, bool(settings.judges), model)
+            if settings.sources:
+                mapped = {field: column for field, column in settings.map.items() if field in FIELDS}
+                gathering.add_tables(files, mapped, resolve(settings.sources, options, Path(scratch)))
+            else:
+                gathering.add_results(files)
+            gathering.finish()
+            for notice in gathering.notices:
+                _log.warning("%s", notice)
+            complete_staging(staging, settings, env, blobs_url, display)
+        if not staging.plans():
+            raise InputError("No answer is left to score.")
+        summary = summary_of(staging)
+        spec = spec_of(settings, staging.manifest(without=()), summary.models)
+        own = {"imported": summary.digest, "repeats": len(summary.repeats), "seed": 0, "prompt_version": 0}
+        yield StagedImport(spec.model_copy(update=own), staging, summary)

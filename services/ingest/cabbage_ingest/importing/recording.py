@@ -1,0 +1,95 @@
+"""Imported answers in the log. Their keys follow from the run's spec, so any conductor can score them."""
+
+import asyncio
+import hashlib
+import json
+from dataclasses import dataclass
+from itertools import islice, product
+
+from cabbage_contracts import subjects
+from cabbage_contracts.base import digest
+from cabbage_contracts.calls import Message, ModelSpec, Prompt, Reply
+from cabbage_contracts.events import AnswerGiven
+from cabbage_contracts.questions import Question
+from cabbage_contracts.runs import RunSpec, Slot
+from cabbage_contracts.work import ScoreAnswer
+from cabbage_infra.bus.client import Bus, now
+from cabbage_infra.models.interface import CallError
+from cabbage_infra.paid_calls import record_failure
+from cabbage_ingest.ledger import Ledger
+from cabbage_ingest.rows import Given
+from cabbage_ingest.staging import Staging
+
+_AT_ONCE = 200
+
+
+@dataclass(frozen=True)
+class Import:
+    """What a run's spec needs to know of the staged answers."""
+
+    digest: str
+    models: tuple[ModelSpec, ...]
+    repeats: list[int]  # as the files number them
+
+
+def summary_of(staging: Staging) -> Import:
+    content = hashlib.sha256()
+    models, repeats = set(), set()
+    for row, _, given in staging.given():
+        content.update(json.dumps([row, given]).encode())
+        models.add(given.model)
+        repeats.add(given.repeat)
+    # The parameters that were used are unknown, and a spec must hold some limit.
+    specs = tuple(ModelSpec(name=name, max_tokens=1) for name in sorted(models))
+    return Import(content.hexdigest(), specs, sorted(repeats))
+
+
+async def publish_answers(bus: Bus, spec: RunSpec, staging: Staging, summary: Import) -> None:
+    answers = (
+        _answer(
+            spec, Slot(row=row, model=given.model, repeat=summary.repeats.index(given.repeat) + 1), q, given
+        )
+        for row, q, given in staging.given()
+        if given.text is not None
+    )
+    while batch := list(islice(answers, _AT_ONCE)):
+        await asyncio.gather(*(bus.append(answer, after=0) for answer in batch))
+
+
+async def score_imported(bus: Bus, ledger: Ledger) -> None:
+    spec, attempt = ledger.spec, ledger.attempt
+
+    async def score(slot: Slot) -> None:
+        key = _key(spec, slot)
+        work = ScoreAnswer(attempt=attempt, cause=f"answer:{key}", slot=slot, key=key)
+        if (await bus.last_raw(subjects.ANSWERS, subjects.answer(key)))[0]:
+            await bus.publish(work)
+        else:
+            absent = CallError("not_given", "The imported files hold no answer to these questions.")
+            await record_failure(bus, work.model_copy(update={"cause": attempt.started_id}), absent)
+
+    places = product(range(spec.manifest.size), spec.models, range(1, spec.repeats + 1))
+    slots = (Slot(row=row, model=model.name, repeat=repeat) for row, model, repeat in places)
+    while batch := list(islice(slots, _AT_ONCE)):
+        await asyncio.gather(*(score(slot) for slot in batch if not ledger.has(slot)))
+
+
+def _key(spec: RunSpec, slot: Slot) -> str:
+    return digest("imported", spec.manifest.digest, spec.imported, slot)
+
+
+def _answer(spec: RunSpec, slot: Slot, question: Question, given: Given) -> AnswerGiven:
+    key = _key(spec, slot)
+    return AnswerGiven(
+        id=f"answer:{key}",
+        run=spec.run_id,
+        cause=f"planned:{spec.run_id}",
+        at=now(),
+        key=key,
+        model=next(model for model in spec.models if model.name == slot.model),
+        repeat=slot.repeat,
+        prompt=Prompt(messages=(Message(role="user", text=given.prompt),) * bool(given.prompt)),
+        options=question.options,
+        reply=Reply(text=given.text or "", finish="stop"),
+        imported_from=given.place,
+    )

@@ -1,0 +1,1 @@
+"""The benchmarks' own row layouts, rewritten in ours."""

@@ -1,0 +1,26 @@
+"""What a layout makes of a row."""
+
+import ast
+import json
+
+from cabbage_ingest.records import MAX_ROW_BYTES
+from cabbage_ingest.rows import Given
+
+
+class Adapted(dict[str, object]):
+    """A record in our layout, with what that layout has no field for."""
+
+    given: tuple[Given, ...] = ()
+    listed_images: tuple[str, ...] = ()
+    image_count: int = 0
+
+
+def literal(value: object) -> object:
+    """The list or object that a text spells in JSON or Python. Anything else stays as it is."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "[") and len(value) <= MAX_ROW_BYTES:
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                return parse(value.strip())
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+    return value

@@ -1,0 +1,68 @@
+"""Suite files: benchmarks as data. The built-in ones lie beside this module."""
+
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from cabbage_contracts.questions import QuestionType
+from cabbage_infra.errors import InputError
+from cabbage_infra.toml_files import read_toml
+from cabbage_ingest.columns import parse_map
+from cabbage_ingest.parsing import Keys
+
+BUILT_IN = {name: Path(__file__).with_name(f"{name}.toml") for name in ("cabbage", "agmmu")}
+
+# The first that can be used is.
+Alternatives = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+
+
+class Recipe(BaseModel):
+    """Where a task's rows are, and how they are asked. docs/benchmarks.md describes each key."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    hub: str | None = None
+    revision: str | None = None
+    subset: str | None = None
+    split: str | None = None
+    file: Alternatives = ()
+    images: Alternatives = ()
+    sheet: str | None = None
+    map: dict[str, str] = {}
+    keys: Keys | None = None
+    only_with: str | None = None
+    image_count: Annotated[int, Field(ge=0)] | None = None
+    needs_images: bool = False
+    type: QuestionType | None = None
+    preamble: Alternatives = ()
+    area: str | None = None
+    breakdowns: tuple[Literal["category", "image_count"], ...] = ()
+    on_request: bool = False
+
+
+class _SuiteFile(Recipe):
+    tasks: dict[Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")], Recipe] = {}
+
+
+def load_suite(path: Path) -> dict[str, Recipe]:
+    """By full task name. Keys at the top hold for all tasks, and a file without tasks is one task."""
+    suite = read_toml(path, _SuiteFile, "suite file")
+    shared = suite.model_dump(exclude_unset=True, exclude={"tasks"})
+    own = {f"{path.stem}/{name}": task.model_dump(exclude_unset=True) for name, task in suite.tasks.items()}
+    recipes = {}
+    for name, keys in (own or {path.stem: {}}).items():
+        recipe = Recipe.model_validate(shared | keys)
+        if not (recipe.hub or recipe.file):
+            raise InputError(f"The task {name} in {path} needs `hub` or `file`, to say where its rows are.")
+        columns = shared.get("map", {}) | recipe.map
+        recipes[name] = recipe.model_copy(update={"map": parse_map(map("=".join, columns.items()))})
+    return recipes
+
+
+@cache
+def built_in_tasks() -> dict[str, Recipe]:
+    return {name: recipe for path in BUILT_IN.values() for name, recipe in load_suite(path).items()}

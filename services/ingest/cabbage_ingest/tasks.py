@@ -1,0 +1,87 @@
+"""A task whose files are at hand, and what the user said about how to read it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from cabbage_ingest.columns import is_header
+from cabbage_ingest.formats import TableHints, records_in
+from cabbage_ingest.hub import DataSet
+from cabbage_ingest.parsing import RowRules
+from cabbage_ingest.rows import Notice, Problem, Record
+from cabbage_ingest.suites import Recipe
+
+# The benchmarks' rows that keep their question one level down.
+_NESTING_KEYS = frozenset({"original_doc", "agmmu_question"})
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    rules: RowRules = field(default_factory=RowRules)
+    sheet: str | None = None
+    encoding: str | None = None
+    images: Literal["needed", "if_found", "left_off"] = "needed"
+    image_source: Path | None = None
+    fetch_images: bool = False
+    context: bool = True
+    local_copy: Path | None = None
+    revision: str | None = None
+    subset: str | None = None
+    split: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def without(self) -> tuple[str, ...]:
+        return ("images",) * (self.images == "left_off") + ("context",) * (not self.context)
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    files: tuple[Path, ...]
+    recipe: Recipe = field(default_factory=Recipe)
+    benchmark: str | None = None
+    data: DataSet | None = None
+    image_folders: tuple[Path, ...] = ()
+    # Rows that somebody else wrote must not name the user's own files, which would go to a provider.
+    trusted: bool = True
+
+    @property
+    def source(self) -> str:
+        """What messages call it."""
+        return self.name if self.data else str(self.files[0])
+
+    def fetch(self, name: str) -> Path | None:
+        """A file of its data set. An image folder's table names them from where it lies itself."""
+        if not self.data:
+            return None
+        beside = self.files[0].parent.relative_to(self.data.folder) / name
+        return self.data.file(beside.as_posix()) or self.data.file(name)
+
+    def rules(self, options: ReadOptions) -> RowRules:
+        given, own = options.rules, self.recipe
+        return RowRules(given.type or own.type, {**own.map, **given.columns}, given.keys or own.keys)
+
+    def records(self, options: ReadOptions) -> Iterator[tuple[int, Record] | Problem | Notice]:
+        """Those of all its files, numbered on from one shard to the next."""
+        hints = TableHints(
+            partial(self.is_header, options), options.sheet or self.recipe.sheet, options.encoding
+        )
+        last = 0
+        for file in self.files:
+            before = last
+            for item in records_in(file, hints):
+                if isinstance(item, tuple):
+                    yield (last := before + item[0]), item[1]
+                elif isinstance(item, Problem) and item.line:
+                    yield replace(item, source=self.source, line=(last := before + item.line))
+                else:
+                    yield item
+
+    def is_header(self, options: ReadOptions, names: Sequence[str]) -> bool:
+        return not _NESTING_KEYS.isdisjoint(names) or is_header(names, self.rules(options).columns)
+
+    def first_record(self, options: ReadOptions) -> Record:
+        return next((item[1] for item in self.records(options) if isinstance(item, tuple)), {})
