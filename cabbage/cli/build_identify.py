@@ -21,6 +21,8 @@ def build(arguments: Namespace) -> int:
             taxonomy=_path(arguments.taxonomy) if arguments.taxonomy else None,
             species_map=_path(arguments.species_map) if arguments.species_map else None,
             columns=arguments.map or (),
+            sheet=arguments.sheet,
+            encoding=arguments.encoding,
             options=arguments.options,
             seed=arguments.seed,
             licence=arguments.licence and storable(arguments.licence),

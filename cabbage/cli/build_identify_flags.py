@@ -19,6 +19,8 @@ def add_identify(builders: "_SubParsersAction[ArgumentParser]") -> None:
     )
     add("--species-map", metavar="FILE", help="labels and their species: a table, or a TOML or JSON object")
     add("--map", action="append", metavar="FIELD=COLUMN", help="what a column holds; may be repeated")
+    add("--sheet", metavar="NAME", help="the worksheet of LABELS to read")
+    add("--encoding", metavar="NAME", help="of LABELS, where it is unclear")
     add("--options", type=int, default=4, metavar="N", help="in each multiple-choice question (4)")
     add("--seed", type=int, default=0, metavar="N", help="for the wrong options and their order (0)")
     add("--licence", metavar="TEXT", help="of the photos whose rows name none")

@@ -17,7 +17,7 @@ from cabbage_contracts.runs import MATCH_METRICS
 from cabbage_infra.errors import InputError
 from cabbage_infra.home import Home
 from cabbage_ingest import starter
-from cabbage_ingest.image_intake import image_problem, read_image
+from cabbage_ingest.image_intake import image_problem, public_name, read_image
 from cabbage_ingest.images import BadImageError, prepare
 from cabbage_ingest.reading import read
 from cabbage_ingest.rows import ImageFile, Notice, Problem, Row, layout_of
@@ -38,7 +38,7 @@ def check(arguments: Namespace) -> int:
     with TemporaryDirectory(prefix="cabbage-") as scratch, displaying() as display:
         tasks, found = resolve(settings.sources, options, Path(scratch)), _Findings(options, display)
         if arguments.json:
-            _print_questions(layout_of(row) for task in tasks for row in found.rows_of(task))
+            _print_questions(_shown(row) for task in tasks for row in found.rows_of(task))
         summaries = [] if arguments.json else [line for t in tasks for line in _summary(t, found.rows_of(t))]
         display.step("")
     problems = found.problems
@@ -105,6 +105,10 @@ def _image_fault(file: ImageFile, env: Mapping[str, str]) -> str:
     except BadImageError as error:
         return str(error)
     return ""
+
+
+def _shown(row: Row) -> dict[str, object]:
+    return layout_of(row) | {"images": [public_name(file.name) for file in row.image_files]}
 
 
 def _scoring(kind: QuestionType) -> str:

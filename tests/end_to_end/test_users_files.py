@@ -2,6 +2,9 @@
 
 import json
 import shutil
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import pytest
 from PIL import Image
@@ -118,3 +121,18 @@ def test_check_points_out_the_agmmu_rows_whose_background_gives_the_key_away(lab
     assert checked["questions"][0]["location"] == "Stearns County,Minnesota"
     assert ["--no-images" in problem["message"] for problem in checked["problems"]] == [True]
     assert any(notice["message"].startswith("in 9 rows, the context holds") for notice in checked["notices"])
+
+
+def test_an_image_url_is_fetched_only_on_request_and_its_token_is_never_shown(lab):
+    photos(lab.folder / "site", "0.jpg")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory="site")) as site:
+        Thread(target=site.serve_forever, daemon=True).start()
+        sheet(lab, 1, f";http://127.0.0.1:{site.server_port}/0.jpg?token=SECRET")
+        _, refusal = lab.cli("run field.csv --model openai/m", expect=2)
+        checked = lab.cli("check field.csv --fetch-images --json")
+        site.shutdown()
+    ran = lab.cli("run field.csv --model openai/m --fetch-images")
+
+    assert "--fetch-images" in refusal
+    assert images_sent(lab) == [1]
+    assert "SECRET" not in "".join((refusal, *checked, *ran, *lab.cli("export latest")))

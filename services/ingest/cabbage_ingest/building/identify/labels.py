@@ -15,7 +15,7 @@ from cabbage_ingest.building.identify.names import key, known
 from cabbage_ingest.building.identify.tables import columns_for, rows_in
 from cabbage_ingest.cells import BadRowError, json_of, quoted, storable, text_of, texts_of
 from cabbage_ingest.fetching import is_url, public_url
-from cabbage_ingest.formats import SUFFIXES
+from cabbage_ingest.formats import SUFFIXES, TableHints
 from cabbage_ingest.locating import ImageFinder
 from cabbage_ingest.rows import Embedded, Problem, Record
 
@@ -55,10 +55,15 @@ def table_of(source: Path, mapping: Mapping[str, str]) -> Path | None:
 
 
 def read_labels(
-    source: Path, table: Path | None, mapping: Mapping[str, str], problems: list[Problem], notes: list[str]
+    source: Path,
+    table: Path | None,
+    mapping: Mapping[str, str],
+    hints: TableHints,
+    problems: list[Problem],
+    notes: list[str],
 ) -> list[Labelled]:
     if table:
-        rows = list(rows_in(table, lambda cells: is_header(cells, mapping), problems, notes))
+        rows = list(rows_in(table, hints, problems, notes))
         if not rows:
             raise InputError(f"{table} has no rows. Give each photo one, under a header such as file,crop.")
     else:
@@ -93,7 +98,7 @@ def _lists_photos(path: Path, mapping: Mapping[str, str]) -> bool:
     if path.suffix.lower() not in SUFFIXES or path.name.startswith((".", "~$")) or not path.is_file():
         return False
     try:
-        _, first = next(rows_in(path, lambda cells: is_header(cells, mapping), [], []), (0, {}))
+        _, first = next(rows_in(path, TableHints(lambda cells: is_header(cells, mapping)), [], []), (0, {}))
     except InputError:
         return False
     if "file" in mapping:

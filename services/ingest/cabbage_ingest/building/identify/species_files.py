@@ -15,6 +15,7 @@ from cabbage_ingest.building.identify.names import Scientific, key, known, scien
 from cabbage_ingest.building.identify.tables import columns_for, rows_in, spellings
 from cabbage_ingest.building.identify.taxonomy import GENUS, RANKS, Lineage, Species, Taxonomy
 from cabbage_ingest.cells import BadRowError, quoted, text_of, texts_of
+from cabbage_ingest.formats import TableHints
 from cabbage_ingest.rows import Problem, Record
 
 _COLUMNS = spellings(
@@ -33,7 +34,7 @@ def read_taxonomy(path: Path, problems: list[Problem], notes: list[str]) -> Taxo
     found: dict[str, list[Species]] = defaultdict(list)
     old_names: dict[str, set[str]] = defaultdict(set)
     unnamed = 0
-    for line, record in rows_in(path, _is_taxonomy_header, problems, notes):
+    for line, record in rows_in(path, TableHints(_is_taxonomy_header), problems, notes):
         columns = _columns(tuple(record))
         try:
             cells = {field: record[named[0]] for field, named in columns.items()}
@@ -171,7 +172,7 @@ def _object_in(path: Path) -> list[tuple[str, str]]:
 
 
 def _pairs_in(path: Path, problems: list[Problem], notes: list[str]) -> Iterator[tuple[str, str]]:
-    rows = rows_in(path, lambda cells: sum(map(bool, cells)) > 1, problems, notes)
+    rows = rows_in(path, TableHints(lambda cells: sum(map(bool, cells)) > 1), problems, notes)
     for count, (line, record) in enumerate(rows):
         named = _columns(tuple(record))
         species = named.get("species", list(record)[1:2])[:1]

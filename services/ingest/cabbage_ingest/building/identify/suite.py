@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cabbage_infra.errors import InputError
 from cabbage_ingest.building.identify.answers import Answer, TieOf, answers_to, subject_of
-from cabbage_ingest.building.identify.columns import LABELS, mapping_of
+from cabbage_ingest.building.identify.columns import LABELS, is_header, mapping_of
 from cabbage_ingest.building.identify.labels import SEVERAL, Labelled, read_labels, table_of
 from cabbage_ingest.building.identify.names import key
 from cabbage_ingest.building.identify.photos import Photo, View, disagreement, hashed, photo_of, plants
@@ -17,6 +17,7 @@ from cabbage_ingest.building.identify.species_files import read_species_map, rea
 from cabbage_ingest.building.identify.ties import Tie, tie
 from cabbage_ingest.building.output import Built, check_target, image_folder, write_suite
 from cabbage_ingest.cells import quoted
+from cabbage_ingest.formats import TableHints
 from cabbage_ingest.rows import Problem
 
 MOST_OPTIONS = 10
@@ -31,6 +32,8 @@ class Request:
     taxonomy: Path | None = None
     species_map: Path | None = None
     columns: Sequence[str] = ()  # FIELD=COLUMN
+    sheet: str | None = None
+    encoding: str | None = None
     options: int = 4
     seed: int = 0
     licence: str | None = None
@@ -119,7 +122,10 @@ def _copies(
 ) -> dict[str, list[Labelled]]:
     """The labelled files, by the hash of their content."""
     copies = defaultdict(list)
-    for file, content in hashed(read_labels(request.labels, table, mapping, problems, notes), progress):
+    hints = TableHints(lambda cells: is_header(cells, mapping), request.sheet, request.encoding)
+    for file, content in hashed(
+        read_labels(request.labels, table, mapping, hints, problems, notes), progress
+    ):
         if isinstance(content, str):
             copies[content].append(file)
         else:

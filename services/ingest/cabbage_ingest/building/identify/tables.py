@@ -1,6 +1,6 @@
 """What the tables of labels, species and ties have in common."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cabbage_infra.errors import InputError
@@ -22,13 +22,13 @@ def columns_for(field: str, header: Iterable[str], usual: Spellings) -> list[str
 
 
 def rows_in(
-    path: Path, is_header: Callable[[Sequence[str]], bool], problems: list[Problem], notes: list[str]
+    path: Path, hints: TableHints, problems: list[Problem], notes: list[str]
 ) -> Iterator[tuple[int, Record]]:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check its path.")
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"{path} is not a table. Save it as one of {', '.join(SUFFIXES)}.")
-    for item in records_in(path, TableHints(is_header=is_header)):
+    for item in records_in(path, hints):
         if isinstance(item, Notice):
             notes.append(str(item))
         elif not isinstance(item, Problem):
