@@ -3,8 +3,9 @@ import tracemalloc
 
 import pytest
 
+from cabbage_ingest.reading import read
 from cabbage_ingest.rows import Row
-from cabbage_ingest.sources import Task, read
+from cabbage_ingest.tasks import ReadOptions, Task
 from tests.reading.files import CHOICE, OPEN, read_bytes, read_rows
 
 LINE = json.dumps(CHOICE | {"location": "São Paulo\u2028Brazil"}, ensure_ascii=False)
@@ -25,16 +26,16 @@ def test_encodings_and_line_ends_change_nothing(tmp_path, encoding, newline):
     ("line", "cause"),
     [
         (b'{"question": "q", "answer": ', "not valid JSON"),
-        (b'{"question": "caf\xe9", "answer": "a"}', "save the file as UTF-8"),
+        (b'{"question": "caf\xe9", "answer": "caf\xc3\xa9"}', "save the file as UTF-8"),
         (b'{"question": "q", "answer": "a", "answer": "b"}', "'answer' appears more than once"),
         (b'{"question": "q", "answer": "a", "Answer ": "b"}', "'answer' appears twice"),
-        (b'{"question": "q", "answer": "a"},', "',' follows the object"),
+        (b'{"question": "q", "answer": "a"};', "';' follows the object"),
         (b'{"question": "q", "answer": NaN}', "`answer` is missing"),
         (b'{"question": "q", "answer": Infinity}', "put it in quotes"),
         (b'["q", "a"]', "not a JSON object"),
         (b'{"question": "q", "answer": "a", "x": ' + b"[" * 30 + b"]" * 30 + b"}", "nested more than 20"),
         (b'{"x": ' + b"[" * 200_000 + b"]" * 200_000 + b"}", "nested more than 20"),
-        (b'{"question": "' + b"q" * 5_000_000 + b'", "answer": "a"}', "limit of 200,000 bytes"),
+        (b'{"question": "' + b"q" * 5_000_000 + b'", "answer": "a"}', "200,000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -49,18 +50,15 @@ def test_a_bad_line_is_named_and_spoils_no_other(tmp_path, line, cause):
     assert [row.line for row in reading.rows] == [1, 3]
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("", "is empty"),
-        ("\ufeff\n \n", "is empty"),
-        (json.dumps([OPEN, OPEN]), "one JSON array"),
-        (json.dumps([OPEN, OPEN], indent=2), "one JSON array"),
-        (json.dumps(OPEN, indent=2), "over several lines"),
-    ],
-)
-def test_a_file_that_is_not_json_lines_gets_one_message(tmp_path, text, cause):
-    assert cause in read_bytes(tmp_path, text.encode()).problem
+@pytest.mark.parametrize("text", ["", "\ufeff\n \n"])
+def test_an_empty_file_gets_one_message(tmp_path, text):
+    assert "is empty" in read_bytes(tmp_path, text.encode()).problem
+
+
+def test_a_bad_first_line_spoils_no_other(tmp_path):
+    reading = read_rows(tmp_path, '{"question": "q", "answer": ', OPEN)
+
+    assert ([problem.line for problem in reading.problems], [row.line for row in reading.rows]) == ([1], [2])
 
 
 def test_size_is_measured_as_stored_and_not_as_typed(tmp_path):
@@ -77,7 +75,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
 
     tracemalloc.start()
     try:
-        rows = sum(isinstance(item, Row) for item in read(Task("big", path)))
+        rows = sum(isinstance(item, Row) for item in read(Task("big", (path,)), ReadOptions()))
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

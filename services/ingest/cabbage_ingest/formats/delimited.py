@@ -12,6 +12,7 @@ from cabbage_ingest.formats.text import BAD_BYTES, BAD_BYTES_FAULT
 _SEPARATORS = ",\t;|"
 _MAX_LINES_IN_A_CELL = 100_000
 _DECLARED = re.compile(r'\ufeff?"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
+_CODE_FENCE = re.compile(r"```\w*\s*")  # round a table that was copied from a chat
 _INSIDE_QUOTES = re.compile(r'[^"]*+(?:""[^"]*+)*+')
 _STARTS_WITH_A_QUOTATION = re.compile(r' *"[^"]*[^"\s\\]"(?![\w"])')
 _FILLED = re.compile("[^\\s\0\x1a\u200b\ufeff]")
@@ -83,6 +84,8 @@ def _rows(file: TextIO, separator: str) -> Iterator[GridRow]:
         if lines.count == 1 and _DECLARED.fullmatch(line):
             continue
         number += 1
+        if _CODE_FENCE.fullmatch(line):
+            continue
         taken = [line.lstrip("\ufeff")]  # files that were joined have byte-order marks in the middle
         cells = _cells(taken, lines, separator)
         if cells is None:

@@ -13,6 +13,7 @@ _SAMPLE_SIZE = 2_000_000
 _LONGEST_NAME = 500
 _INVISIBLE = re.compile("[\0\x1a\xad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?")  # pandas' name for a column that had none
+_WORD = re.compile(r"\w")
 _COMMENT = re.compile(r"\s*(#\s*\S|//)")
 
 
@@ -59,7 +60,11 @@ def find_header(sample: Sequence[GridRow], is_header: IsHeader) -> Header | None
     """The first row that the caller recognises; failing that, the first that is as wide as those below it."""
     names = [names_in(row.cells) for row in sample]
     filled = [[name for name in row if name] for row in names]
-    usable = [index for index, row in enumerate(sample[:SEARCHED_ROWS]) if filled[index] and not row.fault]
+    usable = [
+        index
+        for index, row in enumerate(sample[:SEARCHED_ROWS])
+        if not row.fault and any(map(_WORD.search, filled[index]))
+    ]
     recognised = [index for index in usable if is_header(filled[index])]
 
     def is_title(index: int) -> bool:
@@ -73,7 +78,9 @@ def find_header(sample: Sequence[GridRow], is_header: IsHeader) -> Header | None
         candidates = [index for index in usable if len(filled[index]) > 1] or usable
     start = next((index for index in candidates if not is_title(index)), candidates[0])
     if start + 1 < len(sample) and (joined := _two_rows_as_one(names[start], names[start + 1])):
-        return Header(joined, start, start + 2, is_header([name for name in joined if name]))
+        known = is_header([name for name in joined if name])
+        if known or not recognised:
+            return Header(joined, start, start + 2, known)
     return Header(names[start], start, start + 1, bool(recognised))
 
 

@@ -66,7 +66,7 @@ def _values(file: TextIO, is_header: IsHeader, named_lines: bool) -> Iterator[_F
 
 def _survey(scanner: Scanner) -> list[Member]:
     """Passes over an object, and keeps the outline of its first members."""
-    members = []
+    members: list[Member] = []
     for key in scanner.members():
         if scanner.peek() == "[":
             items = (scanner.value()[0] for _ in scanner.items())

@@ -42,11 +42,9 @@ def layout_of(members: Sequence[Member], is_header: IsHeader, *, row_expected: b
         return "wrapper", wrapper
     if known or not members:
         return "row", ""
-    if any(member.kind == "object" and is_header(member.inner) for member in members):
-        objects = sum(member.kind == "object" for member in members)
-        return "rows by id" if kinds == {"object"} or (
-            objects > len(members) / 2 and not row_expected
-        ) else "row", ""
+    rows = sum(member.kind == "object" and is_header(member.inner) for member in members)
+    if rows > len(members) / 2:
+        return "rows by id", ""
     if row_expected:
         return "row", ""
     if kinds == {"object"}:

@@ -9,18 +9,20 @@ from cabbage_ingest.formats.base import MAX_RAW_ROW, Item, too_long
 from cabbage_ingest.formats.json_values import MAX_VALUES, TOO_DEEP, TOO_MANY_VALUES, Decoder
 from cabbage_ingest.rows import Problem, Record
 
+_NOT_ROWS = ("#", "//", "```")
+
 
 def records_in(file: TextIO, source: str) -> Iterator[Item]:
     """Each record with its line number, or what is wrong with that line."""
     decoder = Decoder()
-    for number, line in filled_lines(file):
+    for number, line in _filled_lines(file):
         try:
             yield number, _decode(line, decoder)
         except BadRowError as error:
             yield Problem(source, number, error.args[0])
 
 
-def filled_lines(file: TextIO) -> Iterator[tuple[int, str]]:
+def _filled_lines(file: TextIO) -> Iterator[tuple[int, str]]:
     file.seek(0)
     number = 0
     while line := file.readline(MAX_RAW_ROW + 1):
@@ -28,7 +30,7 @@ def filled_lines(file: TextIO) -> Iterator[tuple[int, str]]:
         if len(line) > MAX_RAW_ROW:
             raise too_long(number)
         # Files that were joined together have byte-order marks in the middle.
-        if line := line.lstrip("\ufeff\x1a").strip():
+        if (line := line.lstrip("\ufeff\x1a").strip()) and not line.startswith(_NOT_ROWS):
             yield number, line
 
 

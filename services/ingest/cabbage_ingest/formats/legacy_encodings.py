@@ -12,6 +12,7 @@ NAMES = {
     "mac_roman": "Mac Roman",
     "cp1250": "Windows-1250 (Central European)",
     "cp1254": "Windows-1254 (Turkish)",
+    "cp1257": "Windows-1257 (Baltic)",
     "cp850": "code page 850 (DOS)",
     "gb18030": "GB18030 (Simplified Chinese)",
     "cp950": "Big5 (Traditional Chinese)",
@@ -32,6 +33,7 @@ _LATIN = {
     "mac_roman": _WESTERN,
     "cp1250": ("ąćęłńóśźż", "áčďéěíňóřšťúůýž", "áäčďéíľňóôšťúýž", "áéíóöőúüű", "ăâîşţ", "čćđšž"),
     "cp1254": ("âçğıİöşü",),
+    "cp1257": ("ąčęėįšųūž", "āčēģīķļņšūž"),
     "cp850": _WESTERN,
 }
 # Each encoding with the codes of its punctuation and everyday characters.
@@ -47,8 +49,8 @@ _OTHER_SCRIPTS = [name for name in NAMES if name not in _LATIN and name not in E
 _BEYOND_ASCII = re.compile(r"[^\0-\x7f]")
 _LETTER = r"[^\W\d_]"
 _SIGN_IN_PLACE = re.compile(
-    rf"""(?<!{_LETTER})[“‘„«¿¡](?<!\d.)(?=[\w ])
-    | [”’“»…®™²³¹](?!{_LETTER})
+    rf"""(?<!{_LETTER})[“‘„‚«»¿¡](?<!\d.)(?=[\w ])
+    | [”’“‘»«…®™²³¹](?!{_LETTER})
     | ’(?=(s|t|d|m|ll|re|ve)\b) | (?<=\b[cdjlmnstCDJLMNSO])’ | (?<=qu)’
     | (?<!{_LETTER})[–—°±×÷µ€£¥§©•·½¼¾‰≤≥≈] | [–—°×€·](?!{_LETTER}) | (?<=[\dnN])[ºª] | \xa0(?<!{_LETTER}.)
     | \xa0(?!{_LETTER})""",  # noqa: RUF001
@@ -56,6 +58,8 @@ _SIGN_IN_PLACE = re.compile(
 )
 _SIGNS_AMONG_LETTERS = "’–—…\xa0´·×"  # noqa: RUF001
 _WORDS_OF_ONE_LETTER = "àáéèåóú"
+# In characters. A table of names mixes the letters of several Western languages.
+_HEAD_START = {"cp1252": 0.6, "mac_roman": 0.1}
 _SURE = 0.7
 _RATED = 20_000
 _ENOUGH_TO_TELL = 12
@@ -70,7 +74,9 @@ def guess(sample: bytes) -> str | None:
             start = max(0, next(_BEYOND_ASCII.finditer(text)).start() - 3)
             text = f"  {text[start : start + _RATED]}  "
             ratings[name] = _rate_latin(text, _LATIN[name]) if name in _LATIN else _rate_asian(text, name)
-    best = max(ratings, key=lambda name: round(ratings[name], 6))
+    count = len(_BEYOND_ASCII.findall(sample.decode("latin-1")))
+    weight = 1 / max(count, 10)
+    best = max(ratings, key=lambda name: round(ratings[name] + _HEAD_START.get(name, 0) * weight, 6))
     if ratings[best] < _SURE:
         return _other_script(sample)
     if best not in EAST_ASIAN:
@@ -78,7 +84,7 @@ def guess(sample: bytes) -> str | None:
     rivals = {name for name in EAST_ASIAN if ratings.get(name, 0) > ratings[best] - 0.03}
     if len(rivals) == 1:
         return best
-    return _among_rivals(sample, rivals)
+    return _among_rivals(sample, rivals) if count >= 2 * _ENOUGH_TO_TELL else None
 
 
 def _rate_latin(text: str, alphabets: tuple[str, ...]) -> float:
@@ -101,7 +107,7 @@ def _rate_latin(text: str, alphabets: tuple[str, ...]) -> float:
 
 
 def _fits_its_word(window: str) -> bool:
-    _, before, letter, after, _ = window
+    before, letter, after = window[1], window[2], window[3]
     if not (before.isalpha() or after.isalpha()):
         return letter.lower() in _WORDS_OF_ONE_LETTER and not (before.isdigit() or after.isdigit())
     if not any(char.isascii() and char.isalpha() for char in window):
@@ -126,8 +132,6 @@ def _rate_asian(text: str, encoding: str) -> float:
 
 def _among_rivals(sample: bytes, rivals: set[str]) -> str | None:
     """Korean and Japanese use only some of the codes of Chinese, so a longer text that fits is theirs."""
-    if len(_BEYOND_ASCII.findall(sample.decode("latin-1"))) < 2 * _ENOUGH_TO_TELL:
-        return None
     if "euc_jp" in rivals and len(re.findall("[ぁ-ヶ]", text := sample.decode("euc_jp"))) > len(text) / 5:
         return "euc_jp"
     if "cp949" in rivals:

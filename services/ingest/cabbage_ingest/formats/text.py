@@ -18,13 +18,13 @@ BAD_BYTES_FAULT = (
     "save the file as UTF-8, or name its encoding with --encoding"
 )
 _MARK_BAD_BYTES = "cabbage-mark"
-codecs.register_error(_MARK_BAD_BYTES, lambda error: (BAD_BYTES, error.end))  # type: ignore[attr-defined]
+codecs.register_error(_MARK_BAD_BYTES, lambda error: (BAD_BYTES, error.end))
 
 _WIDE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _CONTROL = re.compile("[\0-\x08\x0e-\x19]")
 # None of these bytes is ever part of a character of several bytes.
 _BETWEEN_PIECES = re.compile(rb'[\n\r\t,;"]')
-_CHUNK = 1 << 18
+_CHUNK = 1 << 16
 _SAMPLE_BYTES = 30_000
 
 
@@ -95,13 +95,20 @@ def _pieces_beyond_ascii(file: BinaryIO) -> list[bytes]:
     """The first cells that tell encodings apart, however far into the file they are."""
     pieces: list[bytes] = []
     size = 0
-    while chunk := file.read(_CHUNK) + file.readline(_CHUNK):
+    while chunk := _chunk_of_whole_characters(file):
         for piece in () if chunk.isascii() else _BETWEEN_PIECES.split(chunk):
             if not piece.isascii():
                 pieces.append(piece)
                 if (size := size + len(piece)) > _SAMPLE_BYTES:
                     return pieces
     return pieces
+
+
+def _chunk_of_whole_characters(file: BinaryIO) -> bytes:
+    chunk = bytearray(file.read(_CHUNK) + file.readline(_CHUNK))
+    while len(chunk) < 3 * _CHUNK and not chunk[-1:].isascii() and (byte := file.read(1)):
+        chunk += byte
+    return bytes(chunk)
 
 
 def _is_utf8(piece: bytes) -> bool:
