@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cabbage_contracts.base import digest
 from cabbage_contracts.questions import LETTERS
-from cabbage_ingest.cells import BadRowError, quoted, text_of
+from cabbage_ingest.cells import BadRowError, quoted, text_of, texts_of
 from cabbage_ingest.packed import listed, separators_in, split, unpacked
 from cabbage_ingest.spelling import bare, numbered
 
@@ -27,6 +27,12 @@ _SPECIES = re.compile(
 _ABOUT_THE_OTHERS = re.compile(r"\b(all|none|both|neither) of (the|these)\b|以上", re.IGNORECASE)
 _TEXT_KEYS = ("text", "option", "choice", "content", "value", "answer")
 _LABEL_KEYS = ("label", "key", "letter")
+_TRUTH = {
+    **dict.fromkeys(("true", "t", "yes", "y", "verdadero", "verdadeiro", "vrai", "wahr", "richtig"), True),
+    **dict.fromkeys(("sí", "sim", "oui", "ja", "正确", "对", "是", "√"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "falso", "faux", "falsch"), False),
+    **dict.fromkeys(("não", "non", "nein", "错误", "错", "否", "\u00d7"), False),
+}
 
 
 class Options(NamedTuple):
@@ -51,6 +57,11 @@ def options_of(value: object, file_has_prefixes: Callable[[], bool]) -> Options:
     return _checked(options)
 
 
+def verbatim_options(value: object) -> Options:
+    texts = texts_of(value, "options")
+    return _checked(Options(texts)) if texts else Options([])
+
+
 def like_species(texts: list[str]) -> bool:
     return all(map(_SPECIES.fullmatch, texts))
 
@@ -64,6 +75,13 @@ def with_distractors(right: list[str], distractors: object, question: str) -> Op
         right + wrong, key=lambda text: (bool(_ABOUT_THE_OTHERS.search(text)), digest(question, text))
     )
     return _checked(Options(texts))
+
+
+def truth_of(text: str, digits: bool = True) -> bool | None:
+    """What a text says, if it says true or false. 1 and 0 do so only where `digits` is set."""
+    if digits and text in ("0", "1"):
+        return text == "1"
+    return _TRUTH.get(text.rstrip(".。").casefold())
 
 
 def label_of(text: str) -> str:

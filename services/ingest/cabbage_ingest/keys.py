@@ -8,8 +8,7 @@ from functools import lru_cache
 from typing import Literal
 
 from cabbage_contracts.questions import LETTERS
-from cabbage_ingest.choices import PREFIX, Options, label_of
-from cabbage_ingest.kinds import truth_of
+from cabbage_ingest.choices import PREFIX, Options, label_of, truth_of
 
 Keys = Literal["text", "letter", "from-0", "from-1"]
 Readings = dict[Keys, frozenset[int]]  # the places of the right options, under each reading that fits
@@ -117,8 +116,8 @@ def _by_text(answer: str, options: Options) -> int | None:
 
 def _with_value(answer: str, texts: list[str]) -> list[int]:
     """The options that say the same as the answer: 2.0 for 2, True for yes, a text without its full stop."""
-    if len(texts) <= 3 and (truth := truth_of(answer, digits=True)) is not None:
-        truths = [truth_of(text) for text in texts]
+    if len(texts) <= 3 and (truth := truth_of(answer)) is not None:
+        truths = [truth_of(text, digits=False) for text in texts]
         if True in truths and False in truths:
             return [place for place, other in enumerate(truths) if other is truth]
     if _DECIMAL.fullmatch(answer):

@@ -1,4 +1,4 @@
-"""What a row's `type` and `question_type` say, and which answers mean true or false."""
+"""What a row's `type` and `question_type` say."""
 
 import re
 from functools import lru_cache
@@ -18,12 +18,6 @@ _OTHER_WORDS: dict[Kind, str] = {
     "long": r"essay",
 }
 _REAL_WORDS = ("shoot", "lung")  # one slip from a type, but likely categories in agriculture
-_TRUTH = {
-    **dict.fromkeys(("true", "t", "yes", "y", "verdadero", "verdadeiro", "vrai", "wahr", "richtig"), True),
-    **dict.fromkeys(("sí", "sim", "oui", "ja", "正确", "对", "是", "√"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "falso", "faux", "falsch"), False),
-    **dict.fromkeys(("não", "non", "nein", "错误", "错", "否", "\u00d7"), False),
-}
 
 
 class Declared(NamedTuple):
@@ -60,13 +54,6 @@ def declared_in(fields: Fields) -> Declared:
             "(as metadata, if the row has one)"
         )
     return Declared(ours or hinted, categories, remarks)
-
-
-def truth_of(text: str, digits: bool = False) -> bool | None:
-    """What a text says, if it says true or false. 1 and 0 do so only where `digits` is set."""
-    if digits and text in ("0", "1"):
-        return text == "1"
-    return _TRUTH.get(text.rstrip(".。").casefold())
 
 
 @lru_cache(maxsize=64)

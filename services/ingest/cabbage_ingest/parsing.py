@@ -1,14 +1,12 @@
 """From the records of a file to its questions."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from cabbage_contracts.questions import QuestionType
 from cabbage_ingest.cells import BadRowError, quoted
 from cabbage_ingest.fields import REQUIRED, BadTableError, Fields, Table, flag
 from cabbage_ingest.keys import Keys
-from cabbage_ingest.records import Parsed, parse
+from cabbage_ingest.records import Parsed, RowRules, parse
 from cabbage_ingest.rows import Notice, Problem, Record
 from cabbage_ingest.spelling import bare, field_meant, field_resembled
 from cabbage_ingest.survey import Survey, survey_of
@@ -17,13 +15,6 @@ __all__ = ["Keys", "Parsed", "RowRules", "questions_in"]
 
 _NAMES_SHOWN = 10
 _COLUMNS_SHOWN = 30
-
-
-@dataclass(frozen=True)
-class RowRules:
-    type: QuestionType | None = None  # --type
-    columns: Mapping[str, str] = field(default_factory=dict)  # --map
-    keys: Keys | None = None  # --keys
 
 
 def questions_in(
@@ -45,7 +36,7 @@ def questions_in(
             _check_columns(record, table, survey)
             fields = table.fields_of(record)
             decisions.note_columns(fields)
-            parsed = parse(fields, survey, rules.type, rules.keys, "images" in rules.columns)
+            parsed = parse(fields, survey, rules)
         except BadRowError as error:
             yield from (Problem(source, line, fault) for fault in error.args)
         except BadTableError as error:

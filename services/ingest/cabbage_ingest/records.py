@@ -2,19 +2,27 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from cabbage_contracts.base import digest
 from cabbage_contracts.questions import Question, QuestionType
-from cabbage_ingest.cells import BadRowError, Number, date_of, quoted, text_of
-from cabbage_ingest.choices import Options, like_species, options_of, with_distractors
+from cabbage_ingest.cells import BadRowError, Number, date_of, quoted, text_of, texts_of
+from cabbage_ingest.choices import (
+    Options,
+    like_species,
+    options_of,
+    truth_of,
+    verbatim_options,
+    with_distractors,
+)
 from cabbage_ingest.extras import extras_of
 from cabbage_ingest.fields import BadTableError, Fields
 from cabbage_ingest.image_cells import images_of
 from cabbage_ingest.key_evidence import accepted_options, right_options
 from cabbage_ingest.keys import Keys
-from cabbage_ingest.kinds import Declared, Kind, declared_in, truth_of
+from cabbage_ingest.kinds import Declared, Kind, declared_in
 from cabbage_ingest.packed import listed
 from cabbage_ingest.rows import Embedded
 from cabbage_ingest.survey import Survey, answers_of
@@ -28,25 +36,28 @@ _STEP_NUMBER = re.compile(r"(?:step\s*)?(\d{1,3})[.):]\s+", re.IGNORECASE)
 T = TypeVar("T")
 
 
+@dataclass(frozen=True)
+class RowRules:
+    type: QuestionType | None = None  # --type
+    columns: Mapping[str, str] = field(default_factory=dict)  # --map
+    keys: Keys | None = None  # --keys
+    verbatim: bool = False  # options and answers are taken exactly as they are given
+
+
 class Parsed(NamedTuple):
     question: Question
     images: list[str | Embedded]
     unknown_fields: list[str]
     remarks: list[str]  # from a fixed set, so that a reader can collect them in constant memory
+    in_source_order: bool  # false where the order of the options is ours
 
 
-def parse(
-    fields: Fields,
-    survey: Callable[[], Survey],
-    override: QuestionType | None,
-    keys: Keys | None,
-    images_mapped: bool,
-) -> Parsed:
+def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Parsed:
     """Validate a row, or raise `BadRowError` with all of its faults.
 
     `survey` takes a pass over the whole file, so it is called only where the row needs it.
     """
-    values = fields.values
+    values, override, keys = fields.values, rules.type, rules.keys
     faults: list[str] = []
 
     def read(field: str, reader: Callable[[object, str], T], fallback: T) -> T:
@@ -60,10 +71,12 @@ def parse(
         return found
 
     text = read("question", text_of, "")
-    answers: list[str] = read("answer", answers_of, [])
-    options = read(
-        "options", lambda value, _: options_of(value, lambda: survey().prefix_lead > 0), Options([])
-    )
+    answers: list[str] = read("answer", texts_of if rules.verbatim else answers_of, [])
+    if rules.verbatim:
+        options, keys = read("options", lambda value, _: verbatim_options(value), Options([])), "text"
+    else:
+        options = read("options", lambda v, _: options_of(v, lambda: survey().prefix_lead > 0), Options([]))
+    own_options = bool(options.texts)
     if answers and "distractors" in values:
         options, keys = read("distractors", lambda v, _: with_distractors(answers, v, text), options), "text"
     accepted: list[str] = read("accepted_answers", lambda value, field: listed(value, field, False), [])
@@ -85,18 +98,19 @@ def parse(
     if labels and not category:
         category = labels.pop(next(iter(labels)))
     extras = extras_of(values.get("metadata"), {**fields.unknown, **labels})
-    if not images_mapped:
+    if "images" not in rules.columns:
         images += extras.images
         if extras.withheld:
             remarks.append(
                 "images in a column that may explain the answer are left out; --map images= names them"
             )
 
-    kind = override or declared.kind or ("choice" if options.texts else _untyped(fields, survey(), remarks))
+    kind = override or declared.kind or ("choice" if options.texts else None)
+    kind = kind or _untyped(fields, survey(), remarks, rules.verbatim)
     if kind in ("choice", "true-false") and not options.texts:
         options, answers, keys = *_true_or_false(answers, kind, declared), "text"
     kind = "choice" if kind == "true-false" else kind
-    if accepted and kind in ("choice", "short") and not set(accepted).issubset(options.texts):
+    if kind in ("choice", "short") and not (rules.verbatim or set(accepted).issubset(options.texts)):
         accepted = listed(values["accepted_answers"], "accepted_answers", separated=True)
     right, shown = answers, options.texts
     if shown:
@@ -106,7 +120,7 @@ def parse(
             remarks.append(
                 f"numbers as answers are read as positions {way.replace('-', ' ')}; --keys overrides this"
             )
-        if like_species(shown):
+        if like_species(shown) and not rules.verbatim:
             remarks.append("options such as 'A. niger' are read as names of species, and keep their letter")
         if kind == "choice":
             accepted = accepted_options(accepted, options, way)
@@ -134,17 +148,18 @@ def parse(
         metadata=extras.metadata,
     )
     _check_size(question, images)
-    return Parsed(question, images, [name for name in fields.unknown if name in extras.metadata], remarks)
+    unknown = [name for name in fields.unknown if name in extras.metadata]
+    return Parsed(question, images, unknown, remarks, own_options or not shown)
 
 
-def _untyped(fields: Fields, survey: Survey, remarks: list[str]) -> Kind:
-    if survey.true_or_false:
+def _untyped(fields: Fields, survey: Survey, remarks: list[str], verbatim: bool) -> Kind:
+    if survey.true_or_false and not verbatim:
         remarks.append(
             "rows without a type or options are read as a choice of True and False, since all of their "
             "answers say one or the other; --type overrides this"
         )
         return "true-false"
-    if survey.letters_only and fields.unknown:
+    if survey.letters_only and fields.unknown and not verbatim:
         raise BadTableError(
             "the answers are letters, but no options were found; name their columns with "
             "--map options=COLUMN,COLUMN, or add --type short if the letters are the answers"

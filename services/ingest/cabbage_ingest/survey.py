@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from cabbage_ingest.cells import BadRowError, is_empty, texts_of
-from cabbage_ingest.choices import like_species, options_of
+from cabbage_ingest.choices import like_species, options_of, truth_of
 from cabbage_ingest.fields import REQUIRED, BadTableError, Fields, Table
 from cabbage_ingest.key_evidence import KeyEvidence
 from cabbage_ingest.keys import readings_of
-from cabbage_ingest.kinds import declared_in, truth_of
+from cabbage_ingest.kinds import declared_in
 from cabbage_ingest.lengths import Lengths
 from cabbage_ingest.packed import unpacked
 from cabbage_ingest.rows import Record
@@ -76,6 +76,6 @@ def _add(survey: Survey, fields: Fields) -> None:
     elif not declared_in(fields).kind:
         survey.lengths.add(max(answers, key=len))
         if len(answers) == 1:
-            survey.truths += truth_of(answers[0]) is not None
+            survey.truths += truth_of(answers[0], digits=False) is not None
             survey.nitrogens += answers[0] in ("N", "NO")
             survey.letters += bool(re.fullmatch("[A-Ea-e]", answers[0]))
