@@ -24,6 +24,7 @@ from cabbage_report.breakdowns import AGMMU_TYPES
 from cabbage_report.database import Database, insert_new
 from cabbage_report.projection import rows_for
 from cabbage_report.reports import find_run, report_on
+from cabbage_report.tables import runs
 
 KNOWLEDGE, VISUAL, PROCEDURAL = AREAS = (
     "Agricultural scientific knowledge",
@@ -72,7 +73,12 @@ def agmmu_task(sizes, **plan):
 
 
 @contextmanager
-def stored(url, tasks, models, *, judges=(), repeats=1, imported=False, cluster=lambda row: row):
+def stored(url, tasks, models, **run):
+    with projected(url, events_of(tasks, models, **run)) as found:
+        yield found
+
+
+def events_of(tasks, models, *, judges=(), repeats=1, imported=False, cluster=lambda row: row, teams=None):
     """A model is a function of (row, repeat): true if right, which a judge scores 5, or None if missing."""
     plans, planned = [], []
     for each in tasks:
@@ -94,9 +100,15 @@ def stored(url, tasks, models, *, judges=(), repeats=1, imported=False, cluster=
         prompt_version=1,
         scorer_version=1,
         imported=digest("file") if imported else None,
+        teams=teams or {},
     )
+    return list(_events(spec, planned, models))
+
+
+@contextmanager
+def projected(url, log):
     rows = defaultdict(list)
-    for event in _events(spec, planned, models):
+    for event in log:
         for table, row in rows_for(event):
             rows[table].append(row)
     database = Database(url)
@@ -105,7 +117,7 @@ def stored(url, tasks, models, *, judges=(), repeats=1, imported=False, cluster=
             for table, new in rows.items():
                 insert_new(connection, table, new)
         with database.reading() as connection:
-            yield connection, find_run(connection, spec.run_id)
+            yield connection, find_run(connection, rows[runs][0]["run"])
     finally:
         database.close()
 

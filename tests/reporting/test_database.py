@@ -2,14 +2,20 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from sqlalchemy import MetaData, create_engine
 
 from cabbage_infra.errors import ServiceError
 from cabbage_infra.servers.local import up
-from cabbage_report.database import HEAD, MIGRATIONS, Database
+from cabbage_report.database import HEAD, MIGRATIONS, Database, insert_new
+from cabbage_report.projection import rows_for
+from cabbage_report.reports import find_run, report_on
 from cabbage_report.tables import metadata
+from tests.reporting.runs import events_of, question, report_of, task
 
 
 def test_head_names_the_last_migration():
@@ -27,6 +33,32 @@ def test_commands_that_open_a_new_database_at_once_migrate_it_to_the_tables(lab,
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
     for database in databases:
         database.close()
+
+
+@pytest.mark.parametrize("on_postgres", [False, True])
+def test_a_database_of_the_first_release_opens_with_all_its_rows(lab, on_postgres):
+    url = up(lab.home, os.environ).database_url if on_postgres else lab.home.sqlite_url
+    run = [task("quiz", [question()] * 4)], {"openai/m": lambda row, _: row > 0}
+    engine, old = create_engine(url), MetaData()
+    with engine.begin() as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(config, "0001")
+        old.reflect(connection)
+        for event in events_of(*run):
+            for table, row in rows_for(event):
+                insert_new(connection, old.tables[table.name], [row])
+    engine.dispose()
+
+    database = Database(url)
+
+    with database.reading() as connection:
+        assert "steps" not in old.tables
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        report = report_on(connection, find_run(connection, "latest"), "complete")
+    database.close()
+    assert report == report_of(*run)
+    assert (report.results[0].mean, report.spend[0].paid.input_tokens) == (0.75, 40)
 
 
 def test_a_database_from_a_newer_release_is_refused(lab):

@@ -13,7 +13,7 @@ from sqlalchemy.exc import ArgumentError, DatabaseError, OperationalError
 from cabbage_infra.errors import InputError, ServiceError
 
 # Named here so that an up-to-date database opens without importing Alembic.
-HEAD = "0001"
+HEAD = "0002"
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 _WRITER_LOCK = 0xCABBA6E

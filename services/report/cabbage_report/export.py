@@ -5,7 +5,6 @@ import io
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import IO, Any
 
 from sqlalchemy import Connection, Row, Select, Table, and_, select
@@ -15,8 +14,11 @@ from cabbage_contracts.runs import RunSpec
 from cabbage_report.plain_text import spreadsheet_cell
 from cabbage_report.reports import RunRecord
 from cabbage_report.tables import answers, calls, failures, questions, scores, verdicts
+from cabbage_report.team_export import traces
 
 _QUESTIONS_AT_ONCE = 100
+_PARQUET_ROWS = 5000
+_PARQUET_TRACE_CHARACTERS = 20_000_000
 _FROM_THE_CALL = ("reply", "finish", "served_model", "input_tokens", "output_tokens", "seconds")
 _WHOLE_NUMBERS = ("line", "repeat", "input_tokens", "output_tokens")
 
@@ -49,10 +51,14 @@ def answer_rows(connection: Connection, record: RunRecord) -> Iterator[dict[str,
             question = Question.model_validate_json(planned.body)
             about = {"run": record.run, "task": planned.task, "line": planned.line}
             about |= _question(question) | {"origin": origins[planned.task]}
+            # Traces are long, so only one question's are held at a time.
+            slots = ((planned.row, team, n) for team in spec.teams for n in range(1, spec.repeats + 1))
+            traced = traces(connection, [answer.key for each in slots for answer in answered[each]])
             for model in spec.models:
                 for repeat in range(1, spec.repeats + 1):
                     key = (planned.row, model.name, repeat)
                     outcome = _outcome(spec, question, answered[key], scored[key], failed[key])
+                    outcome["team"] = traced.get(outcome["key"])
                     yield about | {"model": model.name, "repeat": repeat} | outcome
 
 
@@ -84,15 +90,25 @@ def write_parquet(rows: Iterable[dict[str, Any]], output: IO[bytes]) -> None:
         return arrow.float64() if name == "seconds" or name.startswith("score:") else arrow.string()
 
     flat = map(_flat, rows)
-    batch = list(islice(flat, 5000))
+    batch = _next_batch(flat)
     schema = arrow.schema([(name, type_of(name)) for name in batch[0]])
     with parquet.ParquetWriter(output, schema) as writer:
         while batch:
             writer.write_table(arrow.Table.from_pylist(batch, schema))
-            batch = list(islice(flat, 5000))
+            batch = _next_batch(flat)
 
 
 WRITERS = {"jsonl": write_jsonl, "csv": write_csv, "parquet": write_parquet}
+
+
+def _next_batch(rows: Iterator[dict[str, Any]]) -> list[dict[str, Any]]:
+    batch, characters = [], 0
+    for row in rows:
+        batch.append(row)
+        characters += len(row["team"] or "")
+        if len(batch) == _PARQUET_ROWS or characters >= _PARQUET_TRACE_CHARACTERS:
+            break
+    return batch
 
 
 def _by_slot(

@@ -5,80 +5,43 @@ With `matrix`, the only table is that of models by tasks.
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from cabbage_contracts.protocols import RULES
 from cabbage_report import matrix_formats
+from cabbage_report.grids import INDENT, Grid, folded, grid_of, spend_cells, tokens_cell
 from cabbage_report.matrix import matrices_in, whole_matrix
 from cabbage_report.matrix_text import matrix_lines
-from cabbage_report.plain_text import aligned, csv_table, latex, markdown, wrapped
-from cabbage_report.results import Calls, Report, Result
+from cabbage_report.plain_text import csv_table, latex, markdown, wrapped
+from cabbage_report.results import Report, Result
+from cabbage_report.team_grids import team_grids, team_spend_grids
 
-_NAMES = ("category", "type", "image_count", "metric", "role", "model")
-_WORDS = (*_NAMES, "letters", "method")
-_INDENT = "  "
-
-
-@dataclass(frozen=True)
-class _Table:
-    title: str
-    columns: dict[str, list[str]]
-
-    @property
-    def rows(self) -> list[Sequence[str]]:
-        """The first is the header."""
-        return [list(self.columns), *zip(*self.columns.values(), strict=True)]
-
-    @property
-    def numeric(self) -> set[int]:
-        return {index for index, name in enumerate(self.columns) if name not in _WORDS}
-
-    def only(self, names: Collection[str]) -> "_Table":
-        return _Table(self.title, {name: cells for name, cells in self.columns.items() if name in names})
-
-    def lines(self) -> list[str]:
-        return [_INDENT + line for line in aligned(self.rows, self.numeric)]
-
-    def fits(self, width: int) -> bool:
-        return max(map(len, self.lines())) <= width
+_PAGE_WIDTH = 80
 
 
 def as_text(report: Report, width: int | None = None, *, matrix: bool = False) -> str:
     """With a `width`, wide tables are folded to fit a terminal; no figure is left out."""
     lines, tables = wrapped(_headline(report), width), _tables(report, matrix)
-    models = {row.model for row in report.results} | {row.model for row in report.spend}
+    models = {row.model for row in report.results} | {row.team or row.model for row in report.spend}
     if width and len(models) == 1 and not all(table.fits(width) for table in tables):
         lines += wrapped(f"Model: {models.pop()}", width)
         tables = [table.only(table.columns.keys() - {"model", "rank"}) for table in tables]
     for table in tables:
         lines += ["", *wrapped(table.title, width)]
-        for number, part in enumerate(_folded(table, width) if width else [table]):
+        for number, part in enumerate(folded(table, width) if width else [table]):
             lines += [""] * (number > 0) + part.lines()
+        if table.legend:
+            lines += ["", *wrapped(table.legend, width, INDENT)]
     for each in matrices_in(report, matrix):
         lines += ["", *matrix_lines(each, width)]
     if report.notes:
         lines += [
             "",
             "Notes",
-            *(line for note in report.notes for line in wrapped(note, width, f"{_INDENT}- ")),
+            *(line for note in report.notes for line in wrapped(note, width, f"{INDENT}- ")),
         ]
     return "\n".join(lines)
-
-
-def _folded(table: _Table, width: int) -> Iterator[_Table]:
-    """Columns that don't fit go into further tables, which repeat those that tell the rows apart."""
-    names = [name for name in table.columns if name in _NAMES]
-    part, has_figures = [*names], False
-    for name in table.columns:
-        if name not in names:
-            if has_figures and not table.only([*part, name]).fits(width):
-                yield table.only(part)
-                part = [label for label in names if len(set(table.columns[label])) > 1]
-            part.append(name)
-            has_figures = name != "rank"
-    yield table.only(part)
 
 
 def as_markdown(report: Report, *, matrix: bool = False) -> str:
@@ -87,6 +50,8 @@ def as_markdown(report: Report, *, matrix: bool = False) -> str:
         header, *rows = (f"| {' | '.join(map(markdown, row))} |" for row in table.rows)
         rule = "|".join("--:" if index in table.numeric else "---" for index in range(len(table.rows[0])))
         lines += ["", f"### {markdown(table.title)}", "", header, f"|{rule}|", *rows]
+        if table.legend:
+            lines += ["", markdown(table.legend)]
     for each in matrices_in(report, matrix):
         lines += ["", *matrix_formats.markdown_lines(each)]
     return "\n".join([*lines, "", *(f"- {markdown(note)}" for note in report.notes)]).rstrip()
@@ -95,13 +60,22 @@ def as_markdown(report: Report, *, matrix: bool = False) -> str:
 def as_latex(report: Report, *, matrix: bool = False) -> str:
     lines = [f"{latex(_headline(report))}\n"]
     for table in _tables(report, matrix):
-        header, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in table.rows)
-        columns = "".join("r" if index in table.numeric else "l" for index in range(len(table.rows[0])))
-        lines += [rf"\paragraph{{{latex(table.title)}}}\mbox{{}}", "", rf"\begin{{tabular}}{{{columns}}}"]
-        lines += [r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""]
+        lines += [rf"\paragraph{{{latex(table.title)}}}\mbox{{}}", ""]
+        # Teams have a column for every task, which no page would hold.
+        for part in folded(table, _PAGE_WIDTH) if "team" in table.columns else [table]:
+            lines += [*_tabular(part), ""]
+        if table.legend:
+            lines += [latex(table.legend), ""]
     for each in matrices_in(report, matrix):
         lines += [*matrix_formats.latex_lines(each), ""]
     return "\n".join([*lines, *(f"{latex(note)}\n" for note in report.notes)]).rstrip()
+
+
+def _tabular(table: Grid) -> list[str]:
+    header, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in table.rows)
+    columns = "".join("r" if index in table.numeric else "l" for index in range(len(table.rows[0])))
+    body = [r"\hline", header, r"\hline", *rows, r"\hline"]
+    return [rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}"]
 
 
 def _latex_cell(text: str) -> str:
@@ -146,31 +120,21 @@ def _headline(report: Report) -> str:
     return f"Run {report.run}: {report.status} ({', '.join(facts)})"
 
 
-def _tables(report: Report, matrix: bool) -> list[_Table]:
-    return [] if matrix else list(_leaderboards(report))
+def _tables(report: Report, matrix: bool) -> list[Grid]:
+    if matrix:
+        return []
+    spent = [{"role": s.role, "model": s.model, **spend_cells(s)} for s in report.spend if not s.team]
+    spend = [grid_of("Spend", spent)] if spent else []
+    return [*_leaderboards(report), *team_grids(report), *spend, *team_spend_grids(report)]
 
 
-def _leaderboards(report: Report) -> Iterator[_Table]:
+def _leaderboards(report: Report) -> Iterator[Grid]:
     for task, of_task in groupby(report.results, key=lambda result: result.task):
         by_judge = sorted(of_task, key=lambda result: result.judge or "")
         for judge, results in groupby(by_judge, key=lambda result: result.judge):
             tasks = "All tasks" if report.by == "model" else task
             title = f"{tasks}, scored 1-5 by {judge}" if judge else tasks
-            yield _table(title, [_cells(report, result) for result in results])
-    if report.spend:
-        yield _table(
-            "Spend",
-            [
-                {"role": s.role, "model": s.model, **_spent("paid", s.paid), **_spent("reused", s.reused)}
-                for s in report.spend
-            ],
-        )
-
-
-def _table(title: str, rows: Sequence[dict[str, str]]) -> _Table:
-    return _Table(
-        title, {name: [row[name] for row in rows] for name in rows[0] if any(row[name] for row in rows)}
-    )
+            yield grid_of(title, [_cells(report, result) for result in results])
 
 
 def _cells(report: Report, r: Result) -> dict[str, str]:
@@ -179,7 +143,7 @@ def _cells(report: Report, r: Result) -> dict[str, str]:
     over_repeats = (
         "" if r.repeats_mean is None else f"{r.repeats_mean:.{digits}f} ± {r.repeats_margin:.{digits}f}"
     )
-    tokens = _tokens(r.input_tokens, r.output_tokens) if r.input_tokens or r.missing < r.planned else "-"
+    tokens = tokens_cell(r.input_tokens, r.output_tokens) if r.input_tokens or r.missing < r.planned else "-"
     methods = " ".join(f"{name}:{count}" for name, count in r.methods.items())
     return {
         **({report.by: r.group} if r.group else {}),
@@ -197,19 +161,3 @@ def _cells(report: Report, r: Result) -> dict[str, str]:
         "letters": " ".join(f"{letter}:{count}" for letter, count in r.letters.items()),
         "method": methods if len(r.methods) > 1 else "",
     }
-
-
-def _spent(kind: str, spent: Calls) -> dict[str, str]:
-    at_least = "over " if spent.calls_without_usage and spent.input_tokens else ""
-    tokens = at_least + _tokens(spent.input_tokens, spent.output_tokens) if spent.calls else ""
-    return {f"{kind} calls": str(spent.calls), f"{kind} tokens in/out": tokens}
-
-
-def _tokens(*counts: int | None) -> str:
-    return "/".join("?" if count is None else _short(count) for count in counts)
-
-
-def _short(count: int) -> str:
-    if count < 1000:
-        return str(count)
-    return f"{count / 1000:.1f}k" if count < 999_950 else f"{count / 1e6:.2f}M"

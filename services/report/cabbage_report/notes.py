@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, ScalarSelect, and_, exists, func, select, tuple_
 
 from cabbage_contracts.protocols import RULES
+from cabbage_contracts.runs import RunSpec
 from cabbage_report.queries import View
 from cabbage_report.results import Result
 from cabbage_report.spend import linked_by
@@ -21,6 +22,7 @@ from cabbage_report.tables import (
     scores,
     verdicts,
 )
+from cabbage_report.tasks import listed
 
 _METHODS = {
     "logprobs": "weighted by logprobs",
@@ -60,8 +62,8 @@ def notes_on(connection: Connection, view: View, results: Sequence[Result]) -> I
     yield from _judging(connection, view)
     if not view.spec.imported:
         yield from _free_text(connection, view.run)
-    yield from _learnt(connection, view.run)
-    yield from _changes_of_model(connection, view.run)
+    yield from _learnt(connection, view)
+    yield from _changes_of_model(connection, view)
     if count := connection.scalar(select(func.count()).where(quarantine.c.subject.endswith(f".{view.run}"))):
         yield f"Messages of this run in quarantine: {count}. `cabbage status {view.run}` shows them."
 
@@ -122,10 +124,10 @@ def _unusable(connection: Connection, view: View) -> Iterator[str]:
         reasons[model][reason] = count
     effect = "get the lowest score" if RULES[view.protocol].counts_unusable else "are left out of the mean"
     for model, counts in reasons.items():
-        listed = ", ".join(f"{count} {reason.replace('_', ' ')}" for reason, count in counts.items())
+        causes = ", ".join(f"{count} {reason.replace('_', ' ')}" for reason, count in counts.items())
         may_help = "cut_off" in counts and not view.spec.imported
         advice = " A higher --max-tokens may let it finish." if may_help else ""
-        yield f"Unusable answers of {model} {effect}: {listed}.{advice}"
+        yield f"Unusable answers of {model} {effect}: {causes}.{advice}"
 
 
 def _free_text(connection: Connection, run: str) -> Iterator[str]:
@@ -134,10 +136,10 @@ def _free_text(connection: Connection, run: str) -> Iterator[str]:
         yield f"{model} ignored the JSON format in {count} of its answers, which were read as plain text."
 
 
-def _learnt(connection: Connection, run: str) -> list[str]:
+def _learnt(connection: Connection, view: View) -> list[str]:
     """Also from the runs that paid for what this one reuses, since the same caveats hold."""
-    payers = select(calls.c.run, calls.c.model).where(linked_by(run)).distinct()
-    relevant = (capabilities.c.run == run) | tuple_(capabilities.c.run, capabilities.c.model).in_(payers)
+    payers = select(calls.c.run, calls.c.model).where(linked_by(view)).distinct()
+    relevant = (capabilities.c.run == view.run) | tuple_(capabilities.c.run, capabilities.c.model).in_(payers)
     return sorted(connection.scalars(select(capabilities.c.message).where(relevant).distinct()))
 
 
@@ -159,20 +161,32 @@ def _judging(connection: Connection, view: View) -> Iterator[str]:
     for judge in view.spec.judges:
         name = judge.model.name
         if counts := methods[name]:
-            listed = ", ".join(
+            counted = ", ".join(
                 f"{counts[method]} {words}" for method, words in _METHODS.items() if counts[method]
             )
             style = " in the simple style" if judge.style == "simple" else ""
             mixed = " Its means mix these methods." if len(counts) > 1 else ""
-            yield f"Verdicts of {name}{style}: {listed}.{mixed}"
-        if any(model.name == name for model in view.spec.models):
-            yield f"{name} judges its own answers, which may flatter it."
+            yield f"Verdicts of {name}{style}: {counted}.{mixed}"
+        yield from _self_judging(view.spec, name)
 
 
-def _changes_of_model(connection: Connection, run: str) -> Iterator[str]:
+def _self_judging(spec: RunSpec, judge: str) -> Iterator[str]:
+    teams = [
+        name
+        for name, team in spec.teams.items()
+        if any(seat.startswith("answerer") and model.name == judge for seat, model in team.seats.items())
+    ]
+    if any(model.name == judge for model in spec.models):
+        yield f"{judge} judges its own answers, which may flatter it."
+    if teams:
+        which = listed(teams) if len(teams) == 1 or len(teams) < len(spec.teams) else "every team"
+        yield f"{judge} judges its own answers as an Answerer of {which}, which may flatter them."
+
+
+def _changes_of_model(connection: Connection, view: View) -> Iterator[str]:
     served: dict[str, list[str]] = defaultdict(list)
     query = select(calls.c.model, calls.c.served_model).where(
-        linked_by(run), calls.c.served_model.is_not(None)
+        linked_by(view), calls.c.served_model.is_not(None)
     )
     for model, name in sorted(connection.execute(query.distinct())):
         served[model].append(name)

@@ -13,6 +13,7 @@ from cabbage_contracts.protocols import RULES, expected_score
 from cabbage_contracts.questions import Question
 from cabbage_infra.bus.reader import Stored
 from cabbage_report import tables
+from cabbage_report.team_projection import outcome_rows, step_rows
 
 NewRow = tuple[Table, dict[str, Any]]
 
@@ -33,6 +34,11 @@ def rows_for(event: events.Event) -> Iterator[NewRow]:
     match event:
         case events.CallRecorded():
             yield tables.calls, _call(event)
+            if isinstance(event, events.AnswerGiven):
+                if event.team:
+                    yield from outcome_rows(event.key, event.team)
+            elif isinstance(event, events.AgentReplied):
+                yield from step_rows(event, _time(event))
         case events.AnswerScored():
             yield from _scored(event)
         case events.AnswerJudged():
@@ -46,6 +52,8 @@ def rows_for(event: events.Event) -> Iterator[NewRow]:
                     "cluster": planned.cluster,
                 }
                 yield tables.questions, {"manifest": event.manifest} | place | _question(planned.question)
+        case events.ToolUsed():
+            yield from step_rows(event, _time(event))
         case events.RunPlanned():
             spec = event.spec.model_dump_json()
             yield tables.runs, run | {"planned_at": _time(event), "parent": event.parent, "spec": spec}
@@ -101,13 +109,15 @@ def _call(event: events.CallRecorded) -> dict[str, Any]:
         "reply": reply.text,
     }
     if isinstance(event, events.AnswerGiven):
-        row |= {"role": "answer", "options": json.dumps(event.options)}
+        row |= {"role": "team" if event.team else "answer", "options": json.dumps(event.options)}
         if event.imported_from is not None:
             # Nothing was sent for it, so that column says where it came from.
             row |= {"role": "imported", "sent": json.dumps({"imported_from": event.imported_from})}
         return row
     if isinstance(event, events.ReplyDiscarded):
-        return row | {"key": event.id, "role": event.role, "discarded": event.reason}
+        return row | {"key": event.id, "result_key": event.key, "role": event.role, "discarded": event.reason}
+    if isinstance(event, events.AgentReplied):
+        return row | {"role": event.role}
     return row
 
 

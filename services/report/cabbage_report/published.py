@@ -27,6 +27,8 @@ def with_published(report: Report) -> Report:
         if found := [f for f in every if (f.task, f.metric, f.by, f.group) in measured]:
             figures += found
             notes.append(paper["note"])
+            if report.teams and "beside_teams" in paper:
+                notes.append(paper["beside_teams"])
     matched = {figure.task for figure in figures}
     if matched:
         notes.append(_caveat(report, [task for task in report.tasks if task.name in matched]))

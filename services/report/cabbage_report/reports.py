@@ -1,7 +1,7 @@
 """Finding runs in the read models, and assembling one's report."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection, Table, func, select
@@ -14,10 +14,11 @@ from cabbage_report.breakdowns import breakdowns_of, notes_on_breakdowns
 from cabbage_report.leaderboard import leaderboard
 from cabbage_report.notes import halts_of, notes_on
 from cabbage_report.queries import View
-from cabbage_report.results import Report
+from cabbage_report.results import Report, TeamSummary
 from cabbage_report.spend import spend_of
 from cabbage_report.tables import answers, quarantine, questions, runs, verdicts
 from cabbage_report.tasks import notes_on_tasks, summaries
+from cabbage_report.teams import ToolUse, notes_on_tools, teams_of, tool_use
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,12 @@ def report_on(
     results = leaderboard(connection, view)
     tasks = summaries(spec)
     breakdowns = breakdowns_of(connection, view) if by == "task" else []
+    uses: list[ToolUse] = []
+    teams: tuple[TeamSummary, ...] = ()
+    if spec.teams:
+        uses = tool_use(connection, record.run)
+        by_task = results if by == "task" else leaderboard(connection, replace(view, by="task"))
+        teams = tuple(teams_of(connection, view, uses, by_task, tasks))
     # The log may call it complete while a result sits in quarantine here.
     if status == "complete" and not spec.accepted_missing and any(result.missing for result in results):
         status = "incomplete"
@@ -80,16 +87,18 @@ def report_on(
         accept_missing=view.accept_missing,
         repeats=spec.repeats,
         by=by,
-        spend=tuple(spend_of(connection, record.run)),
+        spend=tuple(spend_of(connection, view)),
         halted=tuple(dict.fromkeys(halt.model for halt in halts_of(connection, record.run))),
         notes=(
             *notes_on(connection, view, results),
+            *notes_on_tools(uses),
             *notes_on_tasks(tasks, imported=spec.imported is not None),
             *notes_on_breakdowns(tasks, breakdowns),
         ),
         imported=spec.imported is not None,
         tasks=tasks,
         breakdowns=tuple(breakdowns),
+        teams=teams,
     )
 
 

@@ -87,10 +87,40 @@ class Calls:
 
 @dataclass(frozen=True, kw_only=True)
 class Spend:
+    """With a `team`, `model` is the one that played the `role` in it."""
+
     model: str
     role: str
+    team: str | None
     paid: Calls
     reused: Calls
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeamScore:
+    task: str
+    metric: str
+    judge: str | None
+    mean: float | None
+    missing: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeamSummary:
+    """A team, or the model alone where `model` is the `backbone`. Shares are of its answers, from 0 to 1."""
+
+    model: str
+    backbone: str
+    answers: int
+    calls_per_answer: float | None
+    input_tokens_per_answer: float | None
+    output_tokens_per_answer: float | None
+    approved: float | None
+    reached_limit: float | None
+    with_evidence: float | None
+    searches: int
+    failed_searches: int
+    scores: tuple[TeamScore, ...]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -110,6 +140,7 @@ class Report:
     imported: bool
     tasks: tuple[TaskSummary, ...]
     breakdowns: tuple[Breakdown, ...]
+    teams: tuple[TeamSummary, ...] = ()
     published: tuple[Published, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:

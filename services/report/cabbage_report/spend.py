@@ -1,42 +1,78 @@
 """What a run paid for, and what it took from earlier runs."""
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from typing import Any
 
+from sqlalchemy import ColumnElement, Connection, Select, func, null, select, union_all
+
+from cabbage_report.queries import View
 from cabbage_report.results import Calls, Spend
-from cabbage_report.tables import answers, calls, judge_replies
+from cabbage_report.tables import answers, calls, judge_replies, steps
+
+_ROLES = ("retriever", "reflector", "answerer", "improver", "voter")
+
+# The team if there is one, the role and the model.
+_Payee = tuple[str | None, str, str]
 
 
-def spend_of(connection: Connection, run: str) -> list[Spend]:
-    paid = _totals(connection, calls.c.run == run)
-    reused = _totals(connection, (calls.c.run != run) & linked_by(run))
+def spend_of(connection: Connection, view: View) -> list[Spend]:
+    paid = _totals(connection, view, _without_sums(view, calls.c.run == view.run))
+    reused = _totals(connection, view, (calls.c.run != view.run) & linked_by(view))
+    places = {model.name: place for place, model in enumerate(view.spec.models)}
+
+    def order(payee: _Payee) -> tuple[int, int, str, str]:
+        team, role, model = payee
+        turn = _ROLES.index(role) if role in _ROLES else len(_ROLES)
+        return places.get(team or "", -1), turn, role, model
+
     return [
-        Spend(role=key[0], model=key[1], paid=paid.get(key, Calls()), reused=reused.get(key, Calls()))
-        for key in sorted({*paid, *reused})
+        Spend(
+            team=key[0],
+            role=key[1],
+            model=key[2],
+            paid=paid.get(key, Calls()),
+            reused=reused.get(key, Calls()),
+        )
+        for key in sorted({*paid, *reused}, key=order)
     ]
 
 
-def linked_by(run: str) -> ColumnElement[bool]:
+def answer_keys(run: str) -> Select[str]:
+    return select(answers.c.key).where(answers.c.run == run)
+
+
+def linked_by(view: View) -> ColumnElement[bool]:
     """Selects the calls on which a run's results rest."""
-    answer_keys = select(answers.c.key).where(answers.c.run == run)
-    return calls.c.key.in_(
-        answer_keys.union_all(select(judge_replies.c.key).where(judge_replies.c.run == run))
-    )
+    keys = [answer_keys(view.run), select(judge_replies.c.key).where(judge_replies.c.run == view.run)]
+    if view.spec.teams:
+        keys.append(select(steps.c.key).where(steps.c.answer_key.in_(answer_keys(view.run))))
+    return _without_sums(view, calls.c.key.in_(union_all(*keys)))
 
 
-def _totals(connection: Connection, which: ColumnElement[bool]) -> dict[tuple[str, str], Calls]:
+def _without_sums(view: View, which: ColumnElement[bool]) -> ColumnElement[bool]:
+    """A reply under a team's own name only adds up its steps, also where it is a discarded duplicate."""
+    return which & calls.c.model.not_in(view.spec.teams) if view.spec.teams else which
+
+
+def _totals(connection: Connection, view: View, which: ColumnElement[bool]) -> dict[_Payee, Calls]:
+    query: Select[*tuple[Any, ...]]
+    if view.spec.teams:
+        # A discarded reply doesn't say whose it was, but the step that it lost to does.
+        with_step = calls.outerjoin(steps, steps.c.key == func.coalesce(calls.c.result_key, calls.c.key))
+        payee = (steps.c.team, func.coalesce(steps.c.role, calls.c.role), calls.c.model)
+        query = select(*payee).select_from(with_step).group_by(*payee)
+    else:
+        query = select(null(), calls.c.role, calls.c.model).group_by(calls.c.role, calls.c.model)
     tokens = (func.sum(column) for column in calls.c["input_tokens", "output_tokens", "cached_tokens"])
-    query = (
-        select(calls.c.role, calls.c.model, func.count(), func.count(calls.c.input_tokens), *tokens)
-        .where(which, calls.c.role != "imported")
-        .group_by(calls.c.role, calls.c.model)
-    )
+    query = query.add_columns(func.count(), func.count(calls.c.input_tokens), *tokens)
     return {
-        (role, model): Calls(
+        (team, role, model): Calls(
             calls=count,
             input_tokens=read,
             output_tokens=written,
             cached_tokens=cached,
             calls_without_usage=count - known,
         )
-        for role, model, count, known, read, written, cached in connection.execute(query)
+        for team, role, model, count, known, read, written, cached in connection.execute(
+            query.where(which, calls.c.role.not_in(("imported", "team")))
+        )
     }

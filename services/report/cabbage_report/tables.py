@@ -6,6 +6,8 @@ A change here needs a migration in `migrations/versions`; a test compares the tw
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
 metadata = MetaData()
+# The role of a step that is a search.
+TOOL = "tool"
 
 
 def _slot() -> tuple[Column[str], Column[int], Column[str], Column[int]]:
@@ -51,7 +53,8 @@ questions = Table(
     Column("body", Text, nullable=False),
 )
 
-# One row for each paid call. A result's `key` is its key; a discarded reply's is its event's id.
+# One row for each paid call. A result's `key` is its key; a discarded reply's is its event's id, and
+# its `result_key` the key that it was made for. The roles `imported` and `team` are answers, but no calls.
 calls = Table(
     "calls",
     metadata,
@@ -70,7 +73,64 @@ calls = Table(
     Column("options", Text),
     Column("prompt", Text, nullable=False),
     Column("reply", Text, nullable=False),
+    Column("result_key", Text),
     Index("calls_by_run", "run"),
+)
+
+# Every step of a team, also where no answer came of it. Its `key` leads to `calls` or to `searches`.
+steps = Table(
+    "steps",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("answer_key", Text, nullable=False),
+    Column("run", Text, nullable=False),
+    Column("team", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("role", Text, nullable=False),
+    Column("at", Text, nullable=False),
+    Index("steps_by_answer", "answer_key"),
+)
+
+searches = Table(
+    "searches",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("tool", Text, nullable=False),
+    Column("found", Integer, nullable=False),
+    Column("blocked", Integer, nullable=False),
+    Column("failure", Text),
+    Column("cached", Boolean, nullable=False),
+    Column("seconds", Double),
+    Column("query", Text, nullable=False),
+    Column("passages", Text, nullable=False),
+)
+
+team_answers = Table(
+    "team_answers",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("model_calls", Integer, nullable=False),
+    Column("approved", Boolean),
+    Column("limits", Text, nullable=False),
+    Column("evidence", Integer, nullable=False),
+    Column("answer", Text),
+    Column("reasoning", Text, nullable=False),
+    Column("images", Text, nullable=False),
+    Column("sources", Text, nullable=False),
+)
+
+# The steps of a finished answer, in order, with what the team made of each. `actor` is a model or a tool.
+step_notes = Table(
+    "step_notes",
+    metadata,
+    Column("answer_key", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("key", Text, nullable=False),
+    Column("role", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("summary", Text, nullable=False),
+    Column("score", Double),
+    Column("passed", Boolean),
 )
 
 answers = Table(

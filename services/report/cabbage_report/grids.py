@@ -1,0 +1,76 @@
+"""A table of named columns, before it is given a format."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from cabbage_report.plain_text import aligned
+from cabbage_report.results import Calls, Spend
+
+_NAMES = ("category", "type", "image_count", "metric", "team", "role", "model")
+WORDS = (*_NAMES, "letters", "method")
+INDENT = "  "
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    columns: dict[str, list[str]]
+    legend: str = ""
+
+    @property
+    def rows(self) -> list[Sequence[str]]:
+        """The first is the header."""
+        return [list(self.columns), *zip(*self.columns.values(), strict=True)]
+
+    @property
+    def numeric(self) -> set[int]:
+        return {index for index, name in enumerate(self.columns) if name not in WORDS}
+
+    def only(self, names: Collection[str]) -> "Grid":
+        return replace(self, columns={name: cells for name, cells in self.columns.items() if name in names})
+
+    def lines(self) -> list[str]:
+        return [INDENT + line for line in aligned(self.rows, self.numeric)]
+
+    def fits(self, width: int) -> bool:
+        return max(map(len, self.lines())) <= width
+
+
+def grid_of(title: str, rows: Sequence[dict[str, str]], legend: str = "") -> Grid:
+    """Without the columns that are empty."""
+    names = (name for name in rows[0] if any(row[name] for row in rows))
+    return Grid(title, {name: [row[name] for row in rows] for name in names}, legend)
+
+
+def folded(table: Grid, width: int) -> Iterator[Grid]:
+    """Columns that don't fit go into further tables, which repeat those that tell the rows apart."""
+    names = [name for name in table.columns if name in _NAMES]
+    part, has_figures = [*names], False
+    for name in table.columns:
+        if name not in names:
+            if has_figures and not table.only([*part, name]).fits(width):
+                yield table.only(part)
+                part = [label for label in names if len(set(table.columns[label])) > 1]
+            part.append(name)
+            has_figures = name != "rank"
+    yield table.only(part)
+
+
+def spend_cells(spend: Spend) -> dict[str, str]:
+    return _spent("paid", spend.paid) | _spent("reused", spend.reused)
+
+
+def _spent(kind: str, spent: Calls) -> dict[str, str]:
+    at_least = "over " if spent.calls_without_usage and spent.input_tokens else ""
+    tokens = at_least + tokens_cell(spent.input_tokens, spent.output_tokens) if spent.calls else ""
+    return {f"{kind} calls": str(spent.calls), f"{kind} tokens in/out": tokens}
+
+
+def tokens_cell(*counts: float | None) -> str:
+    return "/".join("?" if count is None else _short(round(count)) for count in counts)
+
+
+def _short(count: int) -> str:
+    if count < 1000:
+        return str(count)
+    return f"{count / 1000:.1f}k" if count < 999_950 else f"{count / 1e6:.2f}M"

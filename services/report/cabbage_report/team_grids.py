@@ -1,0 +1,102 @@
+"""The tables of agent teams: one for each backbone, so that no row has to repeat its name."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from cabbage_report.grids import WORDS, Grid, grid_of, spend_cells, tokens_cell
+from cabbage_report.matrix import MISSING
+from cabbage_report.results import Report, Spend, TeamScore, TeamSummary
+from cabbage_report.teams import backbone_of
+
+
+def team_grids(report: Report) -> Iterator[Grid]:
+    for backbone, group in groupby(report.teams, key=lambda team: team.backbone):
+        teams = list(group)
+        taken = {*WORDS, *_cost(teams[0]), *_conduct(teams[0])}
+        headings = _headings(teams[0].scores, taken)
+        rows = [
+            {"team": "the model alone" if team.model == backbone else _short_name(team.model)}
+            | _cost(team)
+            | dict(zip(headings, map(_score, team.scores), strict=True))
+            | _conduct(team)
+            for team in teams
+        ]
+        yield grid_of(f"Teams on {backbone}", rows, _legend(teams))
+
+
+def team_spend_grids(report: Report) -> Iterator[Grid]:
+    """One for each model that plays a role: a column of their names would not fit a terminal."""
+    parts: dict[tuple[str, str], list[Spend]] = defaultdict(list)
+    for spend in report.spend:
+        if spend.team:
+            parts[backbone_of(spend.team), spend.model].append(spend)
+    for (backbone, model), spent in parts.items():
+        rows = [
+            {"team": "" if number else _short_name(team), "role": spend.role} | spend_cells(spend)
+            for team, roles in groupby(spent, key=lambda spend: spend.team or "")
+            for number, spend in enumerate(roles)
+        ]
+        yield grid_of(f"Spend of the teams on {backbone}" + f": calls to {model}" * (model != backbone), rows)
+
+
+def _short_name(team: str) -> str:
+    return team.partition("/")[0]
+
+
+def _cost(team: TeamSummary) -> dict[str, str]:
+    tokens = tokens_cell(team.input_tokens_per_answer, team.output_tokens_per_answer)
+    return {
+        "answers": str(team.answers),
+        "calls each": "-" if team.calls_per_answer is None else f"{team.calls_per_answer:.1f}",
+        "tokens each": tokens if team.answers else "-",
+    }
+
+
+def _conduct(team: TeamSummary) -> dict[str, str]:
+    return {
+        "approved": _percentage(team.approved),
+        "at a limit": _percentage(team.reached_limit),
+        "evidence": _percentage(team.with_evidence),
+        "searches (failed)": f"{team.searches} ({team.failed_searches})" if team.searches else "-",
+    }
+
+
+def _percentage(share: float | None) -> str:
+    if share is None:
+        return "-"
+    # Rounding must not turn a few into none, or most into all.
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def _score(score: TeamScore) -> str:
+    if score.mean is None:
+        return "-"
+    return MISSING * bool(score.missing) + f"{score.mean:.{2 if score.judge else 3}f}"
+
+
+def _headings(scores: Sequence[TeamScore], taken: set[str]) -> list[str]:
+    """The metric where there is one task, else the task, and more only where that is ambiguous."""
+    one_task = len({score.task for score in scores}) == 1
+    one_suite = len({score.task.rpartition("/")[0] for score in scores}) == 1
+    tasks = [score.task.rpartition("/")[2] if one_suite else score.task for score in scores]
+    several_judges = len({score.judge for score in scores if score.judge}) > 1
+    judges = [f" by {score.judge}" if score.judge and several_judges else "" for score in scores]
+    short = [(s.metric if one_task else task) + by for s, task, by in zip(scores, tasks, judges, strict=True)]
+    uses = Counter([*short, *taken])
+    return [
+        name if uses[name] == 1 else f"{task}: {score.metric}{by}"
+        for name, score, task, by in zip(short, scores, tasks, judges, strict=True)
+    ]
+
+
+def _legend(teams: Sequence[TeamSummary]) -> str:
+    scores = [score for team in teams for score in team.scores]
+    parts = ["Calls and tokens (in/out) are means for one answer, and percentages are shares of the answers."]
+    if len({score.task for score in scores}) > 1:
+        parts.append("Each task has its first metric.")
+    if len(teams) > 1:
+        parts.append("A difference between scores may be chance: none was tested.")
+    if any(score.missing and score.mean is not None for score in scores):
+        parts.append(f"{MISSING} marks missing answers.")
+    return " ".join(parts)
