@@ -179,10 +179,11 @@ def test_a_judge_that_is_an_answerer_judges_its_own_answers(seat, warned):
 
 
 def test_six_teams_fit_a_terminal_and_are_in_every_format():
-    report = report_from(log_of(QUIZ, SIX))
+    report = report_from(log_of(QUIZ, dict(sorted(SIX.items()))))
 
     narrow, markdown = as_text(report, 80), as_markdown(report)
 
+    assert report.teams[0].model == report.spend[1].team == TEAM
     assert max(map(len, narrow.splitlines())) <= 80
     assert set(narrow.split()) == set(as_text(report).split())
     assert "| agents | 4 | 5.0 | 500/100 | 0.750 | 75% | 25% | 50% | 4 (1) |" in markdown
@@ -209,9 +210,9 @@ def test_a_whole_suite_is_folded_and_a_score_with_missing_answers_is_marked():
 
     text = as_text(report_from(log_of(cabbage_tasks(2), models, judges=["openai/j"])), 80)
 
-    first, second = text.partition("Teams on openai/m")[2].partition("Spend")[0].split("Teams on google/g")
-    assert max(map(len, first.splitlines())) <= 80 and " wikihow_all" in first
-    assert "!1.000" in first and "! marks missing" in first and "alone" not in second
+    other, ours = text.partition("Teams on google/g")[2].partition("Spend")[0].split("Teams on openai/m")
+    assert max(map(len, ours.splitlines())) <= 80 and " wikihow_all" in ours
+    assert "!1.000" in ours and "! marks missing" in ours and "alone" not in other
 
 
 def test_a_run_without_teams_says_nothing_of_them():

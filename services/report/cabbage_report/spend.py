@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Connection, Select, func, null, select, un
 from cabbage_report.queries import View
 from cabbage_report.results import Calls, Spend
 from cabbage_report.tables import answers, calls, judge_replies, steps
+from cabbage_report.teams import teams_in
 
 _ROLES = ("retriever", "reflector", "answerer", "improver", "voter")
 
@@ -17,7 +18,7 @@ _Payee = tuple[str | None, str, str]
 def spend_of(connection: Connection, view: View) -> list[Spend]:
     paid = _totals(connection, view, _without_sums(view, calls.c.run == view.run))
     reused = _totals(connection, view, (calls.c.run != view.run) & linked_by(view))
-    places = {model.name: place for place, model in enumerate(view.spec.models)}
+    places = {team: place for place, team in enumerate(teams_in(view.spec))}
 
     def order(payee: _Payee) -> tuple[int, int, str, str]:
         team, role, model = payee

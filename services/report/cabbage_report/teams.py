@@ -30,6 +30,11 @@ def backbone_of(team: str) -> str:
     return team.partition("/")[2]
 
 
+def teams_in(spec: RunSpec) -> list[str]:
+    """The full team comes before its ablations."""
+    return sorted(spec.teams, key=lambda name: name.split("/"))
+
+
 def tool_use(connection: Connection, run: str) -> list[ToolUse]:
     # Questions that are alike share one answer, whose searches were made once.
     given = select(answers.c.model, answers.c.key).where(answers.c.run == run).distinct().subquery()
@@ -106,7 +111,7 @@ def notes_on_tools(uses: Sequence[ToolUse]) -> Iterator[str]:
 def _compared(spec: RunSpec) -> dict[str, str]:
     """From each row's model to its backbone: the teams on one backbone, and then that model alone."""
     names = [model.name for model in spec.models]
-    teams = [name for name in names if name in spec.teams]
+    teams = teams_in(spec)
     return {
         name: backbone
         for backbone in dict.fromkeys(map(backbone_of, teams))
