@@ -1,8 +1,6 @@
-"""One decoded value of a row, as text, a list of texts, a date or metadata."""
+"""One decoded value of a row, as text, a list of texts or metadata."""
 
 import math
-import re
-from datetime import date, datetime, time
 
 from pydantic import JsonValue
 
@@ -10,10 +8,6 @@ from cabbage_contracts.base import well_formed
 from cabbage_ingest.rows import Embedded
 
 MAX_DEPTH = 20
-
-_YEAR_OR_MONTH = re.compile(r"\d{4}(-(0[1-9]|1[0-2]))?")
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
-_STARTS_AS_NUMERIC_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+|\d{5,}")
 
 
 class BadRowError(Exception):
@@ -71,27 +65,6 @@ def texts_of(value: object, field: str) -> list[str]:
     return [
         text for item in (value if isinstance(value, list) else (value,)) if (text := text_of(item, field))
     ]
-
-
-def date_of(value: object, field: str) -> str:
-    """An ISO date, or words such as "early June". Numbers that could mean two days are refused."""
-    text = text_of(value, field)
-    if not text or _YEAR_OR_MONTH.fullmatch(text):
-        return text
-    try:
-        if parts := _YEAR_FIRST.fullmatch(text):
-            return date(*map(int, parts.groups())).isoformat()
-        if not text.isdigit() or len(text) == 8:  # longer numbers are timestamps, in who knows what unit
-            moment = datetime.fromisoformat(text)
-            return moment.date().isoformat() if moment.time() == time.min else text
-    except ValueError:
-        pass
-    if _STARTS_AS_NUMERIC_DATE.match(text):
-        raise BadRowError(
-            f"`{field}` is {quoted(text)}, which is not an ISO date; write it as YYYY-MM-DD, "
-            f"or keep it from the model with --map {field}="
-        )
-    return text
 
 
 def json_of(value: object, depth: int = 0) -> JsonValue:

@@ -3,11 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from cabbage_contracts.base import digest
 from cabbage_contracts.questions import LETTERS
 from cabbage_ingest.cells import BadRowError, quoted, text_of, texts_of
+from cabbage_ingest.option_texts import like_days, like_species, points_at_others, surely_species
 from cabbage_ingest.packed import listed, separators_in, split, unpacked
 from cabbage_ingest.spelling import bare, numbered
 
@@ -20,11 +22,8 @@ PREFIX = re.compile(
 _INLINE_PREFIX = re.compile(rf"(?<![A-Za-z0-9(.]){PREFIX.pattern}")
 _GOES_ON = re.compile(r"(?:and|or|only)\b(?:\W*$|\W+\w\b)|[,&+、]\s*[(\uff08]\w[)\uff09]")  # "(1) and (2)"
 _RUN_ON = re.compile(r"[(\uff08]\d[)\uff09]")  # "(1)(3)"
-_SPECIES = re.compile(
-    r"[A-Z]\. ?(?:[a-z-]{2,}(?:a|ae|i|um|us|is|[ae]ns|oides|ale|ense|are|ile|color|[aei]x|ceps|on)"
-    r"|niger|mays)(?: (?:var|f|pv|subsp|ssp)\..*)?"
-)
-_ABOUT_THE_OTHERS = re.compile(r"\b(all|none|both|neither) of (the|these)\b|以上", re.IGNORECASE)
+_DASH = re.compile(r"[-\u2013\u2014]+")
+_NOT_APPLICABLE = re.compile(r"#?n/a|n\.a\.", re.IGNORECASE)
 _TEXT_KEYS = ("text", "option", "choice", "content", "value", "answer")
 _LABEL_KEYS = ("label", "key", "letter")
 _TRUTH = {
@@ -39,22 +38,41 @@ class Options(NamedTuple):
     texts: list[str]
     labels: Sequence[str] = ()  # as the file has them: letters in upper case, or numbers
     prefixed: bool = False
+    fillers: Sequence[str] = ()  # what stood in the unused columns
 
 
-def options_of(value: object, file_has_prefixes: Callable[[], bool]) -> Options:
-    """`file_has_prefixes` is asked only about options such as "A. niger" and "B. cinerea"."""
+@dataclass
+class Habits:
+    """How the rows of a file write their options."""
+
+    prefix_lead: int = 0  # rows whose options have prefixes, less those whose options don't
+    pads_with_na: bool = False
+
+    def add(self, options: Options) -> None:
+        self.prefix_lead += 1 if options.prefixed else 0 if _may_keep_prefixes(options.texts) else -1
+        self.pads_with_na |= any(map(_NOT_APPLICABLE.fullmatch, options.fillers))
+
+
+def options_of(value: object, habits: Callable[[], Habits]) -> Options:
+    """`habits` is asked only about options such as "A. niger" and "B. cinerea", or a last "N/A"."""
     items, labels = _items(unpacked(value))
     texts = [text_of(item, "options") for item in items]
     while texts and not texts[-1]:
         texts.pop()
+    used = _used(texts, habits) if labels or isinstance(value, tuple) else len(texts)
+    texts, fillers = texts[:used], texts[used:]
     if not texts:
         return Options([])
     if "" in texts:
         raise BadRowError(f"option {texts.index('') + 1} is empty; fill it in or remove it")
-    options = Options(texts, labels[: len(texts)])
-    if (stripped := _without_prefixes(texts)) and (not like_species(texts) or file_has_prefixes()):
-        options = stripped
-    return _checked(options)
+    options = Options(texts, labels[:used], fillers=fillers)
+    stripped = _without_prefixes(texts)
+    # In column A, the "1." of "1. April" is no label. In column 1, an "A." can only name the same place.
+    if not stripped or (labels and stripped.labels[0].isdigit() and stripped.labels != list(options.labels)):
+        return _checked(options)
+    if surely_species(texts) or (_may_keep_prefixes(texts) and habits().prefix_lead <= 0):
+        return _checked(options)
+    return _checked(stripped._replace(fillers=fillers))
 
 
 def verbatim_options(value: object) -> Options:
@@ -62,8 +80,8 @@ def verbatim_options(value: object) -> Options:
     return _checked(Options(texts)) if texts else Options([])
 
 
-def like_species(texts: list[str]) -> bool:
-    return all(map(_SPECIES.fullmatch, texts))
+def is_filler(text: str) -> bool:
+    return bool(_DASH.fullmatch(text) or _NOT_APPLICABLE.fullmatch(text))
 
 
 def with_distractors(right: list[str], distractors: object, question: str) -> Options:
@@ -71,9 +89,7 @@ def with_distractors(right: list[str], distractors: object, question: str) -> Op
     wrong = listed(distractors, "distractors", separated=not isinstance(distractors, tuple))
     if not wrong:
         return Options([])
-    texts = sorted(
-        right + wrong, key=lambda text: (bool(_ABOUT_THE_OTHERS.search(text)), digest(question, text))
-    )
+    texts = sorted(right + wrong, key=lambda text: (points_at_others(text), digest(question, text)))
     return _checked(Options(texts))
 
 
@@ -86,6 +102,22 @@ def truth_of(text: str, digits: bool = True) -> bool | None:
 
 def label_of(text: str) -> str:
     return unicodedata.normalize("NFKC", text).upper()
+
+
+def _may_keep_prefixes(texts: list[str]) -> bool:
+    return like_species(texts) or like_days(texts)
+
+
+def _used(texts: list[str], habits: Callable[[], Habits]) -> int:
+    """How many columns hold options. "-" is one beside "+", and a single "N/A" may be one beside "No"."""
+    end = len(texts)
+    while end and (not texts[end - 1] or is_filler(texts[end - 1])):
+        end -= 1
+    rest = texts[end:]
+    if rest and _DASH.fullmatch(rest[0]):
+        return end + any(text and not any(map(str.isalnum, text)) for text in texts[:end])
+    is_single = end and rest and rest[0] and rest.count(rest[0]) == 1
+    return end + bool(is_single and not habits().pads_with_na)
 
 
 def _checked(options: Options) -> Options:

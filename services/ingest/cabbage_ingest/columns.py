@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import permutations
 from typing import NamedTuple
 
 from cabbage_contracts.questions import LETTERS
@@ -17,7 +18,8 @@ LISTS = frozenset({"options", "distractors", "accepted_answers", "images"})
 ABSENT = object()
 
 # Alone, a column "A" or "Answer 1" is no option.
-_NEEDS_A_SECOND = re.compile(r"|op|ans|answer|respuesta|resposta|reponse|antwort")
+_ANSWER = re.compile(r"ans|answer|respuesta|resposta|reponse|antwort")
+_NEEDS_A_SECOND = re.compile(rf"|op|{_ANSWER.pattern}")
 
 
 class Source(NamedTuple):
@@ -134,6 +136,7 @@ def _series_in(names: Sequence[str]) -> list[tuple[str, Source]]:
             field, stem, label = member
             place = int(label) if label.isdigit() else LETTERS.index(label) + 1
             members[field, stem, label.isdigit()].append((place, label, name))
+    _join_continued(members)
     found = []
     for (field, stem, _), series in members.items():
         series.sort()
@@ -145,6 +148,16 @@ def _series_in(names: Sequence[str]) -> list[tuple[str, Source]]:
             _, labels, columns = zip(*series, strict=True)
             found.append((field, Source(columns, SYNONYM, labels)))
     return found
+
+
+def _join_continued(members: dict[tuple[str, str, bool], list[tuple[int, str, str]]]) -> None:
+    """An "Option E" goes on from A to D, as "E" does from "Option D"."""
+    kinds = [kind for kind in members if kind[0] == "options" and not _ANSWER.fullmatch(kind[1])]
+    for first, later in permutations(kinds, 2):
+        if first in members and later in members and first[2] == later[2]:
+            run = _unbroken(sorted(members[first]), whole=False)
+            if run and min(members[later])[0] == run[-1][0] + 1:
+                members[first] += members.pop(later)
 
 
 def _unbroken(series: list[tuple[int, str, str]], whole: bool) -> list[tuple[int, str, str]]:

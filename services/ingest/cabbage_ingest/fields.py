@@ -10,7 +10,15 @@ from cabbage_ingest.columns import ABSENT, LISTS, MAPPABLE, Source, look_up, sou
 from cabbage_ingest.image_cells import IMAGE_NAME, holds_image
 from cabbage_ingest.packed import unpacked
 from cabbage_ingest.rows import Record
-from cabbage_ingest.spelling import FIELDS, LAST_RESORT, OWN, bare, field_resembled
+from cabbage_ingest.spelling import (
+    FIELDS,
+    LAST_RESORT,
+    OWN,
+    bare,
+    field_resembled,
+    is_further_answer,
+    may_name_photos,
+)
 
 REQUIRED = ("question", "answer")
 
@@ -27,6 +35,7 @@ class Fields(NamedTuple):
     values: Record  # by field; a tuple stands for the cells of several columns
     unknown: Record
     sources: Mapping[str, Source]  # of the fields that were found under another name than ours
+    option_columns: int = 0  # how many the table has, filled or not
 
 
 class Table:
@@ -53,7 +62,8 @@ class Table:
         values: dict[str, object] = {}
         renamed: dict[str, Source] = {}
         used: set[str] = set()
-        for field, sources in self._plan(tuple(record)).items():
+        plan = self._plan(tuple(record))
+        for field, sources in plan.items():
             if field == "distractors" and "options" in values:
                 continue
             cells = [(source, _cells(record, field, source)) for source in sources]
@@ -72,8 +82,10 @@ class Table:
                 if (kept := storable(name).strip()) in unknown:
                     raise _twice(kept)
                 unknown[kept] = value
-        self._check_lookalikes(values, unknown)
-        return Fields(values, unknown, renamed)
+        fields = Fields(values, unknown, renamed, len(plan["options"][0].columns) if "options" in plan else 0)
+        self._check_lookalikes(values, unknown, "images" in plan)
+        self._check_strays(fields)
+        return fields
 
     def _planned(self, names: tuple[str, ...]) -> dict[str, list[Source]]:
         found = sources_in(names, self.columns)
@@ -84,16 +96,36 @@ class Table:
             if (field in MAPPABLE or field == "question_type") and (sources := found[field])
         }
 
-    def _check_lookalikes(self, values: Record, unknown: Record) -> None:
+    def _check_lookalikes(self, values: Record, unknown: Record, has_image_column: bool) -> None:
         for name, value in unknown.items():
             first = value[0] if isinstance(value, list) and value else value
-            field = "images" if isinstance(first, str) and IMAGE_NAME.search(first) else field_resembled(name)
+            is_photo = isinstance(first, str) and bool(IMAGE_NAME.search(first))
+            is_photo = is_photo or (not has_image_column and may_name_photos(name))
+            field = "images" if is_photo else field_resembled(name)
             if field not in LISTS or field in values or field in self.columns or is_empty(value):
                 continue
             if field != "images" or not holds_image(list(unknown.values())):
                 raise BadTableError(
                     f"the column {quoted(name)} seems to hold `{field}`; if so, add {flag(field, [name])}, "
                     f"and if not, --map {field}="
+                )
+
+    def _check_strays(self, fields: Fields) -> None:
+        """Refuses a further option or answer in a column that the field's others don't lead to."""
+        options = fields.sources.get("options") if "options" not in self.columns else None
+        for name, value in fields.unknown.items():
+            if options and options.labels and field_resembled(name) == "options" and not is_empty(value):
+                raise BadTableError(
+                    f"the column {quoted(name)} seems to hold a further option; if so, add "
+                    f"{flag('options', [*options.columns, name])}, "
+                    f"and if not, {flag('options', options.columns)}"
+                )
+            settled = self.columns.keys() & {"answer", "accepted_answers"}
+            if is_further_answer(name) and "answer" in fields.values and not (settled or is_empty(value)):
+                raise BadTableError(
+                    f"the column {quoted(name)} seems to hold a further answer; if that is right alone, add "
+                    f"{flag('accepted_answers', [name])}; if both are needed, put them in one cell; "
+                    "to leave it out, add --map accepted_answers="
                 )
 
 

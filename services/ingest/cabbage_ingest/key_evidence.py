@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from cabbage_contracts.questions import LETTERS
 from cabbage_ingest.cells import BadRowError, quoted
 from cabbage_ingest.choices import PREFIX, Options
 from cabbage_ingest.keys import Keys, Readings, letters_of, marks_in, numbers_start_at, readings_of, with_text
@@ -67,6 +68,15 @@ def right_options(
     return [options.texts[place] for place in sorted(readings[ways[0]])], ways[0]
 
 
+def names_a_place(answers: Sequence[str], count: int, keys: Keys | None, seen: KeyEvidence) -> bool:
+    """Whether the answer of a row without options looks like the keys of rows that have `count` of them."""
+    marks = marks_in(",".join(answers))
+    if marks and marks[0].isdigit():
+        return max(map(int, marks)) <= count and bool(keys in _POSITIONS or seen.positions)
+    by_letter = keys == "letter" or (not keys and (seen.letters > 0 or not seen.texts))
+    return by_letter and bool(marks) and set(marks) <= set(LETTERS[:count])
+
+
 def accepted_options(accepted: list[str], options: Options, keyed_by: Keys) -> list[str]:
     """Those of the accepted answers that are options."""
     found = []
@@ -107,20 +117,23 @@ def _remaining(
 
 
 def _in_an_option(answer: str, options: Options) -> bool:
-    return any(answer in re.findall(r"\d+(?:[.,]\d+)?", text) for text in options.texts)
+    return any(answer in re.findall(r"(?<![A-Za-z\d])\d+(?:[.,]\d+)?", text) for text in options.texts)
 
 
 def _ambiguity(answers: Sequence[str], options: Options, readings: Readings, ways: list[Keys]) -> str:
-    meanings = (
+    answer = quoted(", ".join(answers))
+    meanings = " or ".join(
         f"{quoted('; '.join(options.texts[place] for place in sorted(readings[way])))} {_MEANING[way]}"
-        if way in readings
-        else f"no option {_MEANING[way]}, as other rows' keys are"
         for way in ways
+        if way in readings
     )
-    return (
-        f"the answer {quoted(', '.join(answers))} could be {' or '.join(meanings)}; "
-        f"say which with {' or '.join(f'--keys {way}' for way in ways)}"
-    )
+    fix = f"say which with {' or '.join(f'--keys {way}' for way in ways)}"
+    if unfit := [_MEANING[way] for way in ways if way not in readings]:
+        return (
+            f"the answer {answer} would be {meanings}, but other rows' keys are read {' or '.join(unfit)}, "
+            f"and then it names no option; write all keys in one way, or {fix}"
+        )
+    return f"the answer {answer} could be {meanings}; {fix}"
 
 
 def _misfit(answers: Sequence[str], options: Options, way: Keys | None) -> str:

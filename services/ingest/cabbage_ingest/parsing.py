@@ -8,7 +8,7 @@ from cabbage_ingest.fields import REQUIRED, BadTableError, Fields, Table, flag
 from cabbage_ingest.keys import Keys
 from cabbage_ingest.records import Parsed, RowRules, parse
 from cabbage_ingest.rows import Notice, Problem, Record
-from cabbage_ingest.spelling import bare, field_meant, field_resembled
+from cabbage_ingest.spelling import bare, field_meant, field_resembled, same_name
 from cabbage_ingest.survey import Survey, survey_of
 
 __all__ = ["Keys", "Parsed", "RowRules", "questions_in"]
@@ -81,8 +81,11 @@ class _Decisions:
             self.unknown |= dict.fromkeys(parsed.unknown_fields)
 
     def messages(self) -> Iterator[str]:
-        if self.renamed:
-            read = (f"{_listed(columns, _NAMES_SHOWN)} as `{name}`" for name, columns in self.renamed.items())
+        if read := [
+            f"{_listed(columns, _NAMES_SHOWN)} as `{name}`"
+            for name, columns in self.renamed.items()
+            if not all(same_name(column, name) for column in columns)
+        ]:
             yield f"columns are read by their names: {'; '.join(read)}; --map FIELD=COLUMN overrides this"
         yield from self.remarks
         if self.unknown:

@@ -2,27 +2,37 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from cabbage_contracts.base import digest
 from cabbage_contracts.questions import Question, QuestionType
-from cabbage_ingest.cells import BadRowError, Number, date_of, quoted, text_of, texts_of
+from cabbage_ingest.cells import BadRowError, Number, text_of, texts_of
 from cabbage_ingest.choices import (
     Options,
-    like_species,
+    is_filler,
     options_of,
-    truth_of,
     verbatim_options,
     with_distractors,
 )
+from cabbage_ingest.dates import date_of
 from cabbage_ingest.extras import extras_of
-from cabbage_ingest.fields import BadTableError, Fields
+from cabbage_ingest.fields import Fields
 from cabbage_ingest.image_cells import images_of
 from cabbage_ingest.key_evidence import accepted_options, right_options
 from cabbage_ingest.keys import Keys
-from cabbage_ingest.kinds import Declared, Kind, declared_in
+from cabbage_ingest.kinds import declared_in
+from cabbage_ingest.masks import marked_options
+from cabbage_ingest.option_texts import like_species
+from cabbage_ingest.optionless import (
+    as_true_or_false,
+    check_options_are_not_lost,
+    from_list,
+    kind_of_untyped,
+    without_options,
+)
 from cabbage_ingest.packed import listed
 from cabbage_ingest.rows import Embedded
 from cabbage_ingest.survey import Survey, answers_of
@@ -31,7 +41,7 @@ from cabbage_ingest.survey import Survey, answers_of
 MAX_ROW_BYTES = 200_000
 _BYTES_PER_STORED_IMAGE = 170
 
-_STEP_NUMBER = re.compile(r"(?:step\s*)?(\d{1,3})[.):]\s+", re.IGNORECASE)
+_SHEET_ERROR = re.compile(r"#(?:DIV/0!|REF!|VALUE!|NAME\?|NUM!|N/A)")
 
 T = TypeVar("T")
 
@@ -75,7 +85,7 @@ def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Pars
     if rules.verbatim:
         options, keys = read("options", lambda value, _: verbatim_options(value), Options([])), "text"
     else:
-        options = read("options", lambda v, _: options_of(v, lambda: survey().prefix_lead > 0), Options([]))
+        options = read("options", lambda v, _: options_of(v, lambda: survey().habits), Options([]))
     own_options = bool(options.texts)
     if answers and "distractors" in values:
         options, keys = read("distractors", lambda v, _: with_distractors(answers, v, text), options), "text"
@@ -83,9 +93,13 @@ def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Pars
     images: list[str | Embedded] = read("images", images_of, [])
     context = read("context", text_of, "")
     location = read("location", text_of, "")
-    date = read("date", date_of, "")
-    category = read("category", text_of, "")
+    date = read("date", lambda value, field: date_of(value, field, lambda: survey().date_orders), "")
+    category = unicodedata.normalize("NFC", read("category", text_of, ""))
     given_id = read("id", text_of, "")
+    if not rules.verbatim and (
+        lost := next(filter(_SHEET_ERROR.fullmatch, [text, *answers, *options.texts]), "")
+    ):
+        faults.append(f"a cell holds the spreadsheet error {lost}; correct or empty it")
     try:
         declared = declared_in(fields)
     except BadRowError as error:
@@ -106,31 +120,36 @@ def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Pars
             )
 
     kind = override or declared.kind or ("choice" if options.texts else None)
-    kind = kind or _untyped(fields, survey(), remarks, rules.verbatim)
+    kind = kind or kind_of_untyped(fields, survey(), remarks, rules.verbatim)
     if kind in ("choice", "true-false") and not options.texts:
-        options, answers, keys = *_true_or_false(answers, kind, declared), "text"
+        options, answers, keys = *as_true_or_false(answers, kind, declared), "text"
     kind = "choice" if kind == "true-false" else kind
+    if not (options.texts or rules.verbatim) and declared.kind in (None, "choice"):
+        check_options_are_not_lost(answers, fields, survey, override, keys)
     if kind in ("choice", "short") and not (rules.verbatim or set(accepted).issubset(options.texts)):
         accepted = listed(values["accepted_answers"], "accepted_answers", separated=True)
     right, shown = answers, options.texts
     if shown:
         ours = _in_our_layout(fields, options)
+        as_given = rules.verbatim or (ours and len(set(answers).intersection(shown)) == len(answers))
+        if not as_given and (marked := marked_options(answers, shown, bool(keys))):
+            answers, keys = marked, "text"
+            remarks.append("a list of 0 and 1, or of true and false, is read as marking the right options")
         right, way = right_options(answers, options, keys, lambda: survey().keys, ours)
         if way in ("from-0", "from-1") and not keys:
             remarks.append(
                 f"numbers as answers are read as positions {way.replace('-', ' ')}; --keys overrides this"
             )
-        if like_species(shown) and not rules.verbatim:
-            remarks.append("options such as 'A. niger' are read as names of species, and keep their letter")
+        remarks += () if rules.verbatim else _remarks_on(options)
         if kind == "choice":
             accepted = accepted_options(accepted, options, way)
     question_id = given_id or "q-" + digest(text, shown, right, _names(images), context, location, date)[:12]
     if kind != "choice" and shown:
         if not override:
             remarks.append("rows whose `type` is not `choice` are asked without their options")
-        right, shown = [_without_options(right, kind)], []
+        right, shown = [without_options(right, kind)], []
     elif kind != "choice" and len(right) > 1:
-        right, accepted = _from_list(
+        right, accepted = from_list(
             right, accepted, declared.kind if declared.kind in ("short", "procedure") else kind
         )
 
@@ -152,34 +171,13 @@ def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Pars
     return Parsed(question, images, unknown, remarks, own_options or not shown)
 
 
-def _untyped(fields: Fields, survey: Survey, remarks: list[str], verbatim: bool) -> Kind:
-    if survey.true_or_false and not verbatim:
-        remarks.append(
-            "rows without a type or options are read as a choice of True and False, since all of their "
-            "answers say one or the other; --type overrides this"
-        )
-        return "true-false"
-    if survey.letters_only and fields.unknown and not verbatim:
-        raise BadTableError(
-            "the answers are letters, but no options were found; name their columns with "
-            "--map options=COLUMN,COLUMN, or add --type short if the letters are the answers"
-        )
-    kind, reason = survey.lengths.verdict()
-    remarks.append(reason)
-    return kind
-
-
-def _true_or_false(answers: list[str], kind: Kind, declared: Declared) -> tuple[Options, list[str]]:
-    said = "true-false" in (kind, declared.kind)
-    if len(answers) == 1 and (truth := truth_of(answers[0], digits=said)) is not None:
-        return Options(["True", "False"]), [str(truth)]
-    if said:
-        raise BadRowError(
-            f"the answer {quoted(', '.join(answers))} is neither true nor false; write one of them"
-        )
-    raise BadRowError(
-        "a `choice` question needs `options`; add them, name their columns with --map, or use another type"
-    )
+def _remarks_on(options: Options) -> Iterator[str]:
+    if like_species(options.texts):
+        yield "options such as 'A. niger' are read as names of species, and keep their letter"
+    if options.fillers:
+        yield "'-' or 'N/A' in the last option columns is read as an empty cell"
+    if options.labels and any(map(is_filler, options.texts)):
+        yield "a '-' or 'N/A' that may be an option is kept as one; empty its cell if it is none"
 
 
 def _in_our_layout(fields: Fields, options: Options) -> bool:
@@ -199,30 +197,6 @@ def _names(images: list[str | Embedded]) -> list[str]:
         image.replace("\\", "/") if isinstance(image, str) else hashlib.sha256(image.data).hexdigest()
         for image in images
     ]
-
-
-def _without_options(right: list[str], kind: QuestionType) -> str:
-    if len(right) > 1 and kind == "short":
-        raise BadRowError(
-            "several options are right together, which exact match can't score; use `choice` or `long`"
-        )
-    return "; ".join(right)
-
-
-def _from_list(answers: list[str], accepted: list[str], kind: Kind | None) -> tuple[list[str], list[str]]:
-    """The reference and the accepted answers of an open question whose `answer` is a list."""
-    if kind == "short":
-        return answers[:1], answers[1:] + accepted
-    if kind == "procedure":
-        return ["\n".join(_numbered(step, number) for number, step in enumerate(answers, 1))], accepted
-    raise BadRowError(
-        "a `long` answer is one text, not a list; join it, or set `type` to `procedure` or `short`"
-    )
-
-
-def _numbered(step: str, number: int) -> str:
-    own = _STEP_NUMBER.match(step)
-    return f"{number}. {step[own.end() :] if own and int(own[1]) == number else step}"
 
 
 def _check_size(question: Question, images: list[str | Embedded]) -> None:

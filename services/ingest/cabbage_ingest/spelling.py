@@ -59,6 +59,15 @@ _NUMBERED = {
 _EXPLAINS = re.compile(
     r"expla|explic|rationale|solution|reason|justif|answer|losung|解析|答案", re.IGNORECASE
 )
+_NAMES_PHOTOS = re.compile(
+    rf"(?!(?:has|with|needs?|requires?|uses?|is|n|no|num|number|count|total) )(?:\w+ )*{_IMAGE}s?"
+    r"(?: ?(?:ids?|no|nr|number|ref|reference|code|file|file ?name|name|path|url|link))?"
+    rf"|{_IMAGE}s? (?:of|de|del|da|do) .*"
+)
+_FURTHER_ANSWER = re.compile(
+    r"(?:correct|right)?(?:answer|ans|key|respuesta|resposta|reponse|antwort|答案)[2-9]|correct(?:option)?[2-9]"
+    r"|(?:second|2nd)(?:correct|right)?(?:answer|key)"
+)
 _ASIDE = re.compile(r"(?<=\S)\s*[(\[][^()\[\]]{2,}[)\]]\W*$")
 
 
@@ -127,6 +136,20 @@ def field_resembled(name: str) -> str | None:
         if any(one_slip_apart(bare(name), word) for word in (bare(field), bare(field).rstrip("s"))):
             return field
     return None
+
+
+@lru_cache(maxsize=256)
+def may_name_photos(name: str) -> bool:
+    """As "Photo ID" and "Leaf picture" do, but not "Photo credit" or "Has image"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:200]).casefold()
+    return bool(_NAMES_PHOTOS.fullmatch(" ".join(re.findall(r"[^\W_]+", spaced)))) and not may_give_the_key(
+        name
+    )
+
+
+@lru_cache(maxsize=256)
+def is_further_answer(name: str) -> bool:
+    return bool(_FURTHER_ANSWER.fullmatch(_without_aside(name)))
 
 
 def _without_aside(name: str) -> str:

@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from cabbage_ingest.cells import BadRowError, is_empty, texts_of
-from cabbage_ingest.choices import like_species, options_of, truth_of
+from cabbage_ingest.cells import BadRowError, is_empty, text_of, texts_of
+from cabbage_ingest.choices import Habits, options_of, truth_of
+from cabbage_ingest.dates import Order, days_meant
 from cabbage_ingest.fields import REQUIRED, BadTableError, Fields, Table
 from cabbage_ingest.key_evidence import KeyEvidence
 from cabbage_ingest.keys import readings_of
 from cabbage_ingest.kinds import declared_in
 from cabbage_ingest.lengths import Lengths
+from cabbage_ingest.masks import mask_in
 from cabbage_ingest.packed import unpacked
 from cabbage_ingest.rows import Record
 from cabbage_ingest.spelling import same_name
@@ -25,7 +27,9 @@ class Survey:
     lacking: set[str] = field(default_factory=lambda: set(REQUIRED))  # fields that no row has a column for
     mapped: set[str] = field(default_factory=set)  # the columns of --map that some row has
     keys: KeyEvidence = field(default_factory=KeyEvidence)
-    prefix_lead: int = 0  # rows whose options have prefixes, less those whose options don't
+    habits: Habits = field(default_factory=Habits)
+    most_options: int = 0
+    date_orders: set[Order] = field(default_factory=set)  # shown by days above 12
     # The rest is about rows that have neither a type nor options.
     lengths: Lengths = field(default_factory=Lengths)
     truths: int = 0
@@ -67,12 +71,16 @@ def answers_of(value: object, field: str) -> list[str]:
 
 def _add(survey: Survey, fields: Fields) -> None:
     values = fields.values
+    if len(days := days_meant(text_of(values.get("date"), "date"))) == 1:
+        survey.date_orders.update(days)
     if not (answers := answers_of(values.get("answer"), "answer")) or not is_empty(values.get("distractors")):
         return
-    options = options_of(values.get("options"), lambda: False)
+    options = options_of(values.get("options"), Habits)
     if options.texts:
-        survey.keys.add(readings_of(answers, options))
-        survey.prefix_lead += 1 if options.prefixed else 0 if like_species(options.texts) else -1
+        if not mask_in(answers, options.texts):
+            survey.keys.add(readings_of(answers, options))
+        survey.habits.add(options)
+        survey.most_options = max(survey.most_options, len(options.texts))
     elif not declared_in(fields).kind:
         survey.lengths.add(max(answers, key=len))
         if len(answers) == 1:
