@@ -152,3 +152,15 @@ def test_what_is_not_a_file_is_refused(tmp_path):
 
     assert "not a regular file" in read(tmp_path / "pipe.csv").refusal
     assert "can't be read" in read(tmp_path / "absent.csv").refusal
+
+
+def test_a_row_of_nulls_is_a_blank_row(tmp_path):
+    content = '{"question": null, "answer": ""}\n{"question": "Which pest?", "answer": "Thrips"}\n'
+
+    assert read_as(tmp_path / "quiz.jsonl", content).answers == ["Thrips"]
+
+
+def test_a_total_is_left_out_with_a_notice(tmp_path):
+    reading = read_as(tmp_path / "quiz.csv", "question,answer\nTotal N in urea?,46\nTotal:,1\n")
+
+    assert (reading.answers, reading.notices) == (["46"], ["row 3 holds only a total, and was left out"])

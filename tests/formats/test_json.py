@@ -68,10 +68,10 @@ def test_numbers_stay_as_typed(tmp_path):
 
 
 def test_a_bad_item_is_named_and_spoils_no_other(tmp_path):
-    reading = read_as(tmp_path / "quiz.json", '[{"a": 1, "a": 2}, 7, {"a": Infinity}, {"a": NaN}]')
+    reading = read_as(tmp_path / "quiz.json", '[{"a": 1, "a": 2}, 7, {"a": Infinity}, {"a": NaN, "b": "x"}]')
 
     assert [problem.line for problem in reading.problems] == [1, 2, 3]
-    assert reading.numbered == {4: {"a": None}}
+    assert reading.numbered == {4: {"a": None, "b": "x"}}
 
 
 @pytest.mark.parametrize(
@@ -126,3 +126,8 @@ def test_memory_does_not_grow_with_the_file(tmp_path, wrap):
 
     assert rows == 4000
     assert peak < path.stat().st_size / 8
+
+
+@pytest.mark.parametrize("wrapping", ["```json\n{}\n```", "```\r\n{}\r\n```\r\n", "// from the trial\n{}\n"])
+def test_fences_and_comments_round_a_document_are_passed_over(tmp_path, wrapping):
+    assert read_as(tmp_path / "quiz.json", wrapping.format(json.dumps(ROWS, indent=1))).records == ROWS

@@ -49,11 +49,11 @@ def path(tmp_path):
     ids=lambda value: str(getattr(value, "type", "")),
 )
 def test_values_come_as_the_other_formats_give_them(path, column, value):
-    pq.write_table(pa.table({"answer": column, "__index_level_0__": [5]}), path)
+    pq.write_table(pa.table({"id": ["q"], "answer": column, "__index_level_0__": [5]}), path)
 
     [record] = read(path).records
 
-    assert (record, type(record["answer"])) == ({"answer": value}, type(value))
+    assert (record, type(record["answer"])) == ({"id": "q", "answer": value}, type(value))
 
 
 def test_a_hub_file_gives_images_and_the_names_of_labels(path, tmp_path, monkeypatch):
@@ -68,14 +68,14 @@ def test_a_hub_file_gives_images_and_the_names_of_labels(path, tmp_path, monkeyp
         "answer": label,
         "all": datasets.List(label),
     }
-    columns = {"image": [image, None], "images": [[image], []], "answer": [1, -1], "all": [[0, 1], []]}
+    columns = {"image": [image, None], "images": [[image], []], "answer": [1, -1], "all": [[0, 1], [0]]}
     datasets.Dataset.from_dict(columns, datasets.Features(features)).to_parquet(tmp_path / "blob")
     path.symlink_to(tmp_path / "blob")
 
     leaf = Embedded(png.getvalue(), "leaf.png")
     assert read(path).numbered == {
         1: {"image": leaf, "images": [leaf], "answer": "smut", "all": ["rust", "smut"]},
-        2: {"image": None, "images": [], "answer": None, "all": []},
+        2: {"image": None, "images": [], "answer": None, "all": ["rust"]},
     }
 
 

@@ -244,3 +244,14 @@ def test_bombs_and_damage_are_refused(path, change, cause):
     rewrite(path, change)
 
     assert cause in read(path).refusal
+
+
+@pytest.mark.parametrize(
+    ("base", "script", "run", "text"),
+    [("10", 1, "-3", "10⁻³"), ("CO", 2, "2", "CO₂"), ("K", 2, "sat", "K_(sat)"), ("2", 1, "nd", "2nd")],
+)
+def test_raised_and_lowered_text_keeps_its_meaning(path, base, script, run, text):
+    with workbook(path) as (book, sheet):
+        sheet.write_rich_string(1, 1, base, book.add_format({"font_script": script}), run)
+
+    assert read(path).answers[0] == text

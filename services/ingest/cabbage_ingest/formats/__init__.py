@@ -4,6 +4,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from cabbage_ingest.cells import is_empty
 from cabbage_ingest.formats import delimited, json_files, text
 from cabbage_ingest.formats.base import BadFileError, Item, TableHints
 from cabbage_ingest.formats.signatures import HEAD_BYTES, container_of, starts_as_json
@@ -17,7 +18,9 @@ SUFFIXES: tuple[str, ...] = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xls
 def records_in(path: Path, hints: TableHints) -> Iterator[Item]:
     """Each record with its line or row number, or what is wrong with it. Bad input never raises."""
     try:
-        yield from _read(path, hints)
+        yield from (
+            item for item in _read(path, hints) if not (isinstance(item, tuple) and is_empty(item[1]))
+        )
     except BadFileError as error:
         yield Problem(str(path), None, str(error))
     except OSError as error:

@@ -1,5 +1,6 @@
 """Turns the rows of a CSV file or a sheet into records."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -11,6 +12,10 @@ from cabbage_ingest.formats.header import GridRow, find_header, names_in, sample
 from cabbage_ingest.rows import Embedded, Notice, Problem
 
 _SHORT_CELL = 100
+_TOTAL = re.compile(
+    r"\s*+(?:(?:grand |sub-?)?totals?(?: questions| rows)?|sum|summe|gesamt|合计|总计)[\s\d.,:%]*+",
+    re.IGNORECASE,
+)
 
 
 def records_in(rows: Iterator[GridRow], source: str, is_header: IsHeader) -> Iterator[Item]:
@@ -32,6 +37,9 @@ def records_in(rows: Iterator[GridRow], source: str, is_header: IsHeader) -> Ite
     for row in chain(body, rows):
         if not row.fault and (repeated := _header_again(row, known, is_header)):
             names, keys = repeated, _keys(repeated, body)
+            continue
+        if not (row.fault or row.pictures) and _is_a_total(row.cells):
+            yield Notice(source, f"row {row.number} holds only a total, and was left out")
             continue
         empty = False
         if row.spoils_the_rest:
@@ -93,6 +101,11 @@ def _header_again(row: GridRow, known: dict[str, str], is_header: IsHeader) -> l
             "put each table in a file of its own"
         )
     return None
+
+
+def _is_a_total(cells: Sequence[str]) -> bool:
+    first = next((cell for cell in cells if cell.strip()), "")
+    return bool(_TOTAL.fullmatch(first) and _TOTAL.fullmatch(" ".join(cells)))
 
 
 def _overflow(cells: Sequence[str], width: int, usual_width: int) -> str | None:

@@ -41,7 +41,8 @@ def records_in(file: TextIO, source: str, is_header: IsHeader) -> Iterator[Item]
 def _values(file: TextIO, is_header: IsHeader, named_lines: bool) -> Iterator[_Found] | None:
     """None for JSON Lines."""
     start = start_of(file)
-    if start[0] == "[" and (not named_lines or start[1:].lstrip()[:1] in "{]"):
+    scanner = Scanner(file)
+    if scanner.skip("[") and (not named_lines or scanner.peek() in "{]"):
         return _one_after_another(Scanner(file))
     scanner = Scanner(file)
     try:

@@ -16,6 +16,7 @@ TOO_MANY_VALUES = f"the row holds more than {MAX_VALUES:,} values; shorten it"
 TOO_DEEP = f"the row is nested more than {MAX_DEPTH} levels deep; flatten it"
 
 _BLANK = re.compile("[\\s\ufeff\x1a]*")
+_ASIDE = re.compile(r"(?://|```).*\n")
 _CHUNK = 1 << 16
 _LONGEST_TOKEN = 12  # a fault this near the end of what was read may only be a cut
 
@@ -67,13 +68,19 @@ class Scanner:
         return self._lines_dropped + self._text.count("\n", 0, self._at) + 1
 
     def peek(self) -> str:
-        """The next character that isn't blank; empty at the end."""
+        """The next character that isn't blank, a comment or a Markdown fence; empty at the end."""
         while True:
             blank = _BLANK.match(self._text, self._at)
             assert blank is not None
             self._at = blank.end()
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
+            if (mark := self._text[self._at : self._at + 1]) not in ("", "/", "`"):
+                return mark
+            if aside := _ASIDE.match(self._text, self._at):
+                self._at = aside.end()
+            elif self._text.find("\n", self._at) >= 0:
+                return mark
+            elif not self._read_more():
+                return "" if self._text.startswith(("//", "```"), self._at) else mark
 
     def skip(self, mark: str) -> bool:
         found = self.peek() == mark

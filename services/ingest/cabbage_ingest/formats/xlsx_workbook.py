@@ -14,6 +14,7 @@ from cabbage_ingest.formats.signatures import SAVE_AS
 from cabbage_ingest.formats.xlsx_numbers import Moment, iso, shown
 from cabbage_ingest.formats.xlsx_package import Package, attribute, tag_of
 from cabbage_ingest.formats.xlsx_pictures import pictures_in_cells
+from cabbage_ingest.formats.xlsx_text import text_of_string, unescaped
 
 # East Asian editions of Excel have further date and time formats that they don't write out.
 _FORMATS = {
@@ -33,7 +34,6 @@ _OTHER_ARCHIVES = {
     "xl/workbook.bin": f"a binary workbook (.xlsb); {SAVE_AS}",
     "word/document.xml": f"a Word document; {SAVE_AS}",
 }
-_ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")
 _WPS_PICTURE = re.compile(r'DISPIMG\("([^"]+)"')
 
 
@@ -61,7 +61,7 @@ class Workbook:
                 hidden = element.get("state", "visible") != "visible"
                 self.sheets.append(Sheet(element.get("name", ""), link.part, hidden))
         parts = {link.kind: link.part for link in links.values()}
-        self._texts = [_text(item) for item in package.elements(parts.get("sharedStrings"), "si")]
+        self._texts = [text_of_string(item) for item in package.elements(parts.get("sharedStrings"), "si")]
         self._formats = _number_formats(package, parts.get("styles"))
         self._pictures = pictures_in_cells(package)
 
@@ -75,7 +75,7 @@ class Workbook:
         kind, stored, formula = cell.get("t", "n"), "", False
         for child in cell:
             if (tag := tag_of(child)) == "is":
-                return _text(child)
+                return text_of_string(child)
             formula |= tag == "f"
             stored = child.text or "" if tag == "v" else stored
         # Programs that can't calculate store nothing for a formula, or 0.
@@ -100,7 +100,7 @@ class Workbook:
                 style = int(cell.get("s") or 0)
                 code = self._formats[style] if style < len(self._formats) else "General"
                 return shown(stored.strip(), code, self._epoch, typed=not formula)
-        return _unescaped(stored)
+        return unescaped(stored)
 
 
 def _main_part(package: Package) -> str:
@@ -111,23 +111,6 @@ def _main_part(package: Package) -> str:
         if link.kind == "officeDocument" and link.part:
             return link.part
     raise BadFileError("the file is a zip archive, not a workbook; unpack it, and name the table inside")
-
-
-def _text(item: Element) -> str:
-    """Runs of rich text are joined; phonetic guides are left out."""
-    runs = (
-        child.findtext("{*}t") if tag == "r" else child.text
-        for child in item
-        if (tag := tag_of(child)) in ("t", "r")
-    )
-    return _unescaped("".join(run or "" for run in runs))
-
-
-def _unescaped(text: str) -> str:
-    if "_x" in text:
-        text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
-        text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
 def _number_formats(package: Package, part: str | None) -> list[str]:
