@@ -20,10 +20,10 @@ def add_procedures(builders: "_SubParsersAction[ArgumentParser]") -> None:
         "--map",
         action="append",
         metavar="FIELD=COLUMN",
-        help="for goal, steps, number, ordered, category, licence or source; may be repeated",
+        help="for goal, subject, steps, number, ordered, category, licence or source; may be repeated",
     )
     add("--sheet", metavar="NAME", help="the worksheet to read")
-    add("--encoding", metavar="NAME", help="of a CSV or TSV file, where it is unclear")
+    add("--encoding", metavar="NAME", help="of a CSV, TSV or JSON file, where it is unclear")
     add("--seed", type=int, metavar="N", help="for the hidden steps and the orders (0)")
     add("--licence", "--license", metavar="TEXT", help="for rows that name none")
     add("--skip-invalid", action="store_true", help="go on without bad rows, and count them")

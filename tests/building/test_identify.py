@@ -211,3 +211,24 @@ def test_one_file_can_be_built_again_inside_the_folder_of_classes(lab):
 
     assert lab.json("build identify . -o all.jsonl --overwrite") == first
     assert len(lab.json("check all.jsonl")["questions"]) == first["questions"] == 4
+
+
+def test_no_option_is_the_plural_or_the_everyday_name_of_another(tmp_path):
+    crops = ("Potato", "Potatoes", "Maize", "Corn", "Oat")
+
+    _, tasks = build(tmp_path, [{"crop": crop} for crop in crops])
+
+    assert {len(question["options"]) for question in tasks["common_name_choice"]} == {3}
+    assert "potato" in about(tasks["common_name_open"], crop="Potatoes")["accepted_answers"]
+
+
+def test_a_doubt_or_a_yes_is_no_disease(tmp_path):
+    built, tasks = build(tmp_path, [{"disease": name} for name in ("Rust", "not sure", "smut?", "yes")])
+
+    assert [question["answer"] for question in tasks["damage_open"]] == ["rust"]
+    assert built.left_out["damage: the label is a number, or yes or no; write the name in its place"] == 1
+
+
+def test_class_numbers_are_refused_with_the_cause(tmp_path):
+    with pytest.raises(InputError, match="the label is a number"):
+        build(tmp_path, [{"label": number} for number in range(3)])

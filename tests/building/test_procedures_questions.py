@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cabbage_contracts.questions import LETTERS, Question
+from cabbage_infra.replies.letters import read_letters
 from cabbage_ingest.building.procedures.distractors import sift
 from cabbage_ingest.building.procedures.procedure import Procedure
 from cabbage_ingest.building.procedures.questions import Gap, choice, plan
 from cabbage_ingest.shuffling import shown_options
-from cabbage_judge.letters import read_letters
 
 STEPS = (
     "Dig a wide hole.",
@@ -151,3 +151,10 @@ def test_distractors_take_the_form_of_the_key(key, expected):
     assert (
         sift(gap, ["1. salt the ground", "B) Strip the\nbark!", "- Pour in concrete."], None).kept == expected
     )
+
+
+@pytest.mark.parametrize(
+    "steps", [("Day 1: mix", "Day 2: spray", "Scout"), ("Primero, arar.", "Sembrar.", "Por último, regar.")]
+)
+def test_steps_that_tell_their_order_are_not_arranged(steps):
+    assert planned(steps)["arrange"].startswith("the steps tell their own order")

@@ -238,3 +238,26 @@ def test_the_wikihow_sample_is_split_into_its_steps():
     counts = [len(each.steps) for each in procedures]
     assert counts == [5, 4, 5, 3, 7, 8, 5, 5, 3, 4, 7, 5, 6, 7, 5, 7, 4, 6, 6, 4, 7, 6]
     assert (sum(each.ordered for each in procedures), problems) == (13, [])
+
+
+@pytest.mark.parametrize("column", ["Step", "Instruction", "Steps", "Description"])
+@pytest.mark.parametrize("named_once", [False, True])
+def test_a_row_for_each_step_is_grouped_by_goal_and_crop(table, column, named_once):
+    rows = [[crop, "Planting", step] for crop in ("Pear", "Plum") for step in STEPS]
+    rows = [["", "", row[2]] if named_once and row[2] != STEPS[0] else row for row in rows]
+
+    procedures, problems, _ = table(["Crop", "Task", column], *rows)
+
+    assert [(p.goal, p.steps) for p in procedures] == [("Planting (Pear)", STEPS), ("Planting (Plum)", STEPS)]
+    assert problems == []
+
+
+def test_another_column_that_divides_the_steps_is_pointed_out(table):
+    rows = [["Farm", "Task", "Step"], *([farm, "Planting", step] for farm in "AB" for step in STEPS)]
+
+    assert any("rows that differ in 'Farm'" in note for note in table(*rows)[2])
+    assert [p.goal for p in table(*rows, mapped={"subject": "farm"})[0]] == ["Planting (A)", "Planting (B)"]
+
+
+def test_whole_procedures_with_one_goal_stay_apart(table):
+    assert len(table(["Task", "Instruction"], *[["Planting", " ".join(STEPS)]] * 2)[0]) == 2

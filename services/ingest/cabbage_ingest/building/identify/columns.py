@@ -70,6 +70,9 @@ def choose(source: str, values: Mapping[str, Collection[str]], mapping: Mapping[
         if field not in columns and (field in ("damage", "label") or columns.keys().isdisjoint(LABELS)):
             columns[field] = [label]
 
+    for column in columns.get("weed", ()):
+        if any(name.isdecimal() and name not in ("0", "1") for name in values[column]):
+            raise InputError(f"{source} has class numbers in {quoted(column)}. Write names, or yes and no.")
     if "file" not in columns:
         raise InputError(f"{source} has no column of photos. {listing} Name it with --map file=COLUMN.")
     if columns.keys().isdisjoint((*LABELS, "label")):

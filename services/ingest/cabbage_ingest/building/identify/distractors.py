@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 from random import Random
 from typing import TypeVar
 
-from cabbage_ingest.building.identify.names import key, words
+from cabbage_ingest.building.identify.names import key, singular, words
 from cabbage_ingest.building.identify.taxonomy import GENUS, KINGDOM, Branch, Species, Taxonomy
 
 T = TypeVar("T")
@@ -22,7 +23,12 @@ class Option:
 
     def contains(self, other: "Option") -> bool:
         """Whoever says `rust` of `common rust` isn't wrong."""
-        return set(words(other.text)) <= set(words(self.text))
+        return _stems(other.text) <= _stems(self.text)
+
+
+@lru_cache(maxsize=8192)
+def _stems(text: str) -> frozenset[str]:
+    return frozenset(singular(word).removesuffix("ing") for word in words(text))
 
 
 def shuffled(items: Sequence[T], chance: Random) -> Iterator[T]:

@@ -12,7 +12,23 @@ _ACCENTS = re.compile("[\u0300-\u036f'\u2019]")
 _PUNCTUATION = re.compile(r"[!-*,-/:;?@\[-`{-~\u2010-\u2027]")
 _NEEDLESS_SPACE = re.compile(r"(?<!\d) | (?!\d)")
 _BRACKETS = re.compile(r"\(([^()]*)\)")
-_UNKNOWN = {"", "na", "nan", "null", "unknown", "unidentified", "unlabelled", "unlabeled", "incertaesedis"}
+_UNKNOWN = re.compile(
+    r"|x|na|nd|nan|null|tb[cd]|unknown|unsure|uncertain|unclear|(un|not)(identified|labell?ed|determined|recorded)"
+    r"|not(sure|known|applicable|available)|i?(dont|donot)know|noidea|cant(tell|say)|incertaesedis"
+)
+_PLURAL = re.compile(r"(?<=\w\w)(?:(?<=o|x)es|(?<=[cs]h|ss)es|(?<![sui])s)$")
+_SAME_CROP = (
+    ("maize", "corn"),
+    ("rice", "paddy"),
+    ("groundnut", "peanut"),
+    ("soybean", "soya", "soy", "soya bean"),
+    ("eggplant", "aubergine", "brinjal"),
+    ("rapeseed", "oilseed rape", "canola"),
+    ("alfalfa", "lucerne"),
+    ("courgette", "zucchini"),
+    ("cassava", "manioc"),
+    ("chilli", "chili"),
+)
 
 _GENUS = re.compile(r"[^\W\d_][\w-]*")
 _EPITHET = re.compile(r"[^\W_][\w-]*")
@@ -41,7 +57,21 @@ def key(text: str) -> str:
 
 def known(text: str) -> str:
     """The text with its spacing mended, or nothing where it only says that the name is unknown."""
-    return "" if key(text) in _UNKNOWN else " ".join(text.replace("_", " ").split())
+    return (
+        ""
+        if _UNKNOWN.fullmatch(key(text)) or text.rstrip().endswith("?")
+        else " ".join(text.replace("_", " ").split())
+    )
+
+
+def singular(name: str) -> str:
+    """Good enough to compare English names by, though not always to show."""
+    return re.sub(r"(?<=\w\w)ies$", "y", name) if name.endswith("ies") else _PLURAL.sub("", name)
+
+
+def same_crop(name: str) -> tuple[str, ...]:
+    """The everyday names of a crop that has several."""
+    return next((names for names in _SAME_CROP if key(singular(name)) in map(key, names)), ())
 
 
 def styled(label: str) -> str:

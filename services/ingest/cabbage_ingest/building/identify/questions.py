@@ -45,6 +45,9 @@ class Asker:
     def ask(self, view: View, answer: Answer) -> Iterator[Question]:
         kind = _TASKS.get(answer.kind, answer.kind)
         suffix = "_multi" * (len(view.photos) > 1)
+        if answer.is_code:
+            self.left_out[f"{kind}: the label is a number, or yes or no; write the name in its place"] += 1
+            return
         if not (text := _wording(answer, len(view.photos))):
             self.left_out[f"{kind}: the question would hold its answer"] += 1
             return
@@ -102,7 +105,7 @@ class Asker:
 def _pools(answers: Iterable[Answer]) -> dict[str, dict[str | None, list[Option]]]:
     """The options of each kind, by crop, and under None for all crops."""
     found: dict[tuple[str, str | None], dict[str, frozenset[str]]] = defaultdict(dict)
-    for answer in answers:
+    for answer in (answer for answer in answers if not answer.is_code):
         kind = "common_name" if answer.kind == "crop" else answer.kind
         for crop in (answer.crop, None):
             names = found[kind, crop]

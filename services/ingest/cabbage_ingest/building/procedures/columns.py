@@ -20,6 +20,7 @@ _NAMES = {
     "source": "source sourceurl url link",
 }
 _ALSO = {"goal": "目标 标题", "steps": "步骤"}
+_SUBJECTS = {"crop", "cropname", "plant", "species", "variety", "cultivar", "animal", "livestock", "region"}
 _WHOLE_LISTS = {"steps", "instructions", "directions", "steplist"}
 _STEP_COLUMN = re.compile(r"(?:step|步骤)(\d{1,3})(?:text)?")
 _STEP_NUMBER = re.compile(r"(?:step)?\s*#?(\d{1,9})(?:\.0*|\))?", re.IGNORECASE)
@@ -31,11 +32,9 @@ class Columns:
     named: Mapping[str, str]  # by field
     one_for_each_step: tuple[tuple[int, str], ...]
     credits: tuple[str, ...]
-
-    @property
-    def has_a_row_for_each_step(self) -> bool:
-        steps = _plain(self.named.get("steps", ""))
-        return "number" in self.named or steps in ("step", "steptext", "stepdescription")
+    subjects: tuple[str, ...]  # such as the crop: with the goal, they tell one procedure from another
+    others: tuple[str, ...]
+    has_a_row_for_each_step: bool
 
 
 def parse_map(pairs: Iterable[str]) -> dict[str, str]:
@@ -43,8 +42,9 @@ def parse_map(pairs: Iterable[str]) -> dict[str, str]:
     for pair in pairs:
         field, _, column = (part.strip() for part in pair.partition("="))
         field = {"license": "licence", "title": "goal", "step": "steps"}.get(field.lower(), field.lower())
-        if field not in _NAMES or not column:
-            raise InputError(f"--map {pair} isn't FIELD=COLUMN with one of the fields {', '.join(_NAMES)}.")
+        if field != "subject" and (field not in _NAMES or not column):
+            fields = ", ".join([*_NAMES, "subject"])
+            raise InputError(f"--map {pair} isn't FIELD=COLUMN with one of the fields {fields}.")
         mapped[field] = column
     return mapped
 
@@ -65,12 +65,15 @@ def columns_of(record: Record, mapped: Mapping[str, str]) -> Columns:
     """The record's values show whether a column such as `step` holds numbers or text."""
     free = {_plain(column): column for column in reversed(list(record))}
     named = {}
+    subjects = _mapped_subjects(record, mapped.get("subject", ""))
     for field, wanted in mapped.items():
+        if field == "subject":
+            continue
         if column := wanted if wanted in record else free.get(_plain(wanted)):
             named[field] = column
         elif field in ("goal", "steps", "number"):
             raise BadRowError(f"--map names {quoted(wanted)}, but the columns are {_listing(record)}")
-    free = {name: column for name, column in free.items() if column not in named.values()}
+    free = {name: column for name, column in free.items() if column not in (*named.values(), *subjects)}
     wide = sorted(
         (int(found[1]), column) for column in record if (found := _STEP_COLUMN.fullmatch(_plain(column)))
     )
@@ -90,11 +93,24 @@ def columns_of(record: Record, mapped: Mapping[str, str]) -> Columns:
                 f"name it with --map {field}=COLUMN"
             )
     credits = [column for column in record if column not in named.values() and is_credit(column)]
-    return Columns(named, tuple(wide), tuple(credits))
+    if "subject" not in mapped:
+        subjects = [column for column in record if column in free.values() and _plain(column) in _SUBJECTS]
+    taken = {*credits, *subjects, *(column for field, column in named.items() if field != "category")}
+    others = tuple(column for column in record if column not in taken)
+    by_step = "number" in named or _plain(named.get("steps", "")) in ("step", "steptext", "stepdescription")
+    return Columns(named, tuple(wide), tuple(credits), tuple(subjects), others, by_step)
 
 
 def is_credit(column: str) -> bool:
     return bool(_CREDIT.search(_plain(column).replace("resource", "")))
+
+
+def _mapped_subjects(record: Record, wanted: str) -> list[str]:
+    by_name = {_plain(column): column for column in record}
+    names = [wanted] if wanted in record else wanted.split(",")
+    if absent := [name for name in names if name and _plain(name) not in by_name]:
+        raise BadRowError(f"--map names {quoted(absent[0])}, but the columns are {_listing(record)}")
+    return [by_name[_plain(name)] for name in names if name]
 
 
 def _loosely_named_numbers(cells: Record) -> list[str]:

@@ -29,6 +29,18 @@ _SEQUENCE_WORD = re.compile(
     r"|(?:首先|其次|然后|接着|最后(?![一的\d]))[,\uff0c]?",
     re.IGNORECASE,
 )
+_OPENS_WITH_ITS_PLACE = re.compile(
+    r"(?:first|second|third|last|primei?ro|e[nm] primei?ro? lugar|(?:segundo|tercei?ro),|luego|después|depois"
+    r"|em seguida|por [úu]ltimo|por fim|finalmente|(?:tout )?d['\u2019]abord|premièrement|deuxièmement"
+    r"|ensuite|puis|enfin|zuerst|zunächst|erstens|zweitens|danach|zuletzt|schließlich|zum schluss)(?!\w)",
+    re.IGNORECASE,
+)
+_PERIOD = r"(?:day|week|month|year|phase|stage|d[ií]a|semana|mes|año|fase|etapa|jour|semaine|tag|woche)s?"
+_DATED = re.compile(
+    rf"\b{_PERIOD}\s*(?:\d|(?:{'|'.join(_SPELT)})\b)|\b\d+(?:st|nd|rd|th) {_PERIOD}\b|第[\d{_HAN}]+[天周年]"
+    r"|^(?:at )?\d+ (?:DA[SPT]|(?:days?|weeks?) after)\b",
+    re.IGNORECASE,
+)
 _REFERENCE = re.compile(rf"\bsteps?\s+#?\d|第[\d{_HAN}]+步|步骤\s*[\d{_HAN}]", re.IGNORECASE)
 
 
@@ -72,6 +84,13 @@ def bare(step: str) -> str:
 
 def capitalised(text: str) -> str:
     return text if text[1:2].isupper() else text[:1].upper() + text[1:]
+
+
+def tell_their_order(steps: Sequence[str]) -> bool:
+    """As "Day 1: mix" and "Day 2: spray" do, or "Por último, regar"."""
+    return (
+        any(map(_OPENS_WITH_ITS_PLACE.match, steps)) or sum(bool(_DATED.search(step)) for step in steps) > 1
+    )
 
 
 def names_a_step(step: str) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cabbage_ingest.building.procedures.columns import Columns, is_credit, step_number
+from cabbage_ingest.building.procedures.grouping import dividing_column
 from cabbage_ingest.building.procedures.splitting import Steps, check_size, in_order, steps_in
 from cabbage_ingest.cells import BadRowError, quoted, text_of, texts_of
 from cabbage_ingest.rows import Record
@@ -39,10 +40,7 @@ class Part:
     ordered: bool | None
     category: str
     credits: dict[str, str]
-
-
-def goal_in(record: Record, columns: Columns) -> str:
-    return " ".join(_cell(record, columns, "goal").split())
+    others: dict[str, str]  # a sign of what each unused column holds
 
 
 def part_of(line: int, goal: str, record: Record, columns: Columns) -> Part:
@@ -72,7 +70,8 @@ def part_of(line: int, goal: str, record: Record, columns: Columns) -> Part:
         raise BadRowError(f"`{columns.named['ordered']}` is {quoted(flag)}; write yes or no")
     category = " > ".join(texts_of(record.get(columns.named.get("category", "")), "category"))
     credits = _credits(record, columns)
-    return Part(line, goal, steps, whole_cell, number, _FLAGS.get(flag.lower()), category, credits)
+    others = {name: str(record[name] or "")[:200] for name in columns.others}
+    return Part(line, goal, steps, whole_cell, number, _FLAGS.get(flag.lower()), category, credits, others)
 
 
 def procedure_of(parts: Sequence[Part], *, ordered: bool, licence: str) -> tuple[Procedure, list[str]]:
@@ -89,6 +88,11 @@ def procedure_of(parts: Sequence[Part], *, ordered: bool, licence: str) -> tuple
     if len(flags) > 1:
         raise BadRowError("its rows disagree on whether the steps are ordered; mark them all alike")
     remarks = list(steps.remarks)
+    if filled[0].number is None and (column := dividing_column([part.others for part in filled])):
+        remarks.append(
+            f"rows that differ in {quoted(column)} are read as one procedure; "
+            "if they are several, name that column with --map subject=COLUMN"
+        )
     if flags == {False} and ordered:
         remarks.append("the file marks the steps as unordered, which wins over --ordered")
     elif not flags and steps.numbered:

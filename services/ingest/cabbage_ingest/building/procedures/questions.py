@@ -8,7 +8,7 @@ from math import factorial, prod
 from typing import Literal, TypeVar
 
 from cabbage_contracts.base import digest
-from cabbage_ingest.building.procedures.labels import names_a_step
+from cabbage_ingest.building.procedures.labels import names_a_step, tell_their_order
 from cabbage_ingest.building.procedures.likeness import reveals, words_of
 from cabbage_ingest.building.procedures.procedure import Procedure
 
@@ -89,6 +89,8 @@ def _arrange(procedure: Procedure, salt: str) -> Planned:
         return _TOO_FEW
     if any(map(names_a_step, steps)):
         return "a step names another by its number"
+    if tell_their_order(steps):
+        return "the steps tell their own order, by a day or a word such as primero"
     meanings = [words_of(step) for step in steps]
     if factorial(len(steps)) // prod(map(factorial, Counter(meanings).values())) < DISTRACTORS + 2:
         return "too few of the steps differ"

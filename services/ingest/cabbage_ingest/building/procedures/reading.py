@@ -4,17 +4,17 @@ import pickle
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 
 from cabbage_ingest.building.procedures.columns import Columns, columns_of, is_header
+from cabbage_ingest.building.procedures.grouping import Goals, are_single_steps
 from cabbage_ingest.building.procedures.procedure import (
     MAX_STEPS,
     Part,
     Procedure,
-    goal_in,
     part_of,
     procedure_of,
 )
@@ -28,6 +28,7 @@ _TABLES = """
     CREATE TABLE procedures (procedure BLOB);
 """
 _LINES_SHOWN = 3
+_ROWS_SAMPLED = 200
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Procedures:
         self._remarks: Counter[str] = Counter()
         self._remarked_lines: dict[str, list[int]] = {}
         self._columns: dict[tuple[str, ...], Columns] = {}
+        self._goals = Goals()
         self._goal_above = ""
         self._follows_a_lost_row = False
         # The event loop has a thread of its own, but never runs at the same time as this one.
@@ -77,6 +79,11 @@ class Procedures:
     def _read(self, path: Path) -> None:
         reading, unplaced = self._reading, []
         hints = TableHints(partial(is_header, mapped=reading.mapped), reading.sheet, reading.encoding)
+        sample = (item[1] for item in records_in(path, hints) if isinstance(item, tuple))
+        if by_step := are_single_steps(islice(sample, _ROWS_SAMPLED), reading.mapped):
+            self._notes.append(
+                "most rows hold one step, so those with the same goal are read as one procedure"
+            )
         for item in records_in(path, hints):
             if isinstance(item, Notice):
                 self._notes.append(item.message)
@@ -87,7 +94,7 @@ class Procedures:
             else:
                 line, record = item
                 try:
-                    self._keep(line, record, self._columns_of(record))
+                    self._keep(line, record, self._columns_of(record, by_step))
                 except BadRowError as error:
                     unplaced.append(Problem(self._source, line, error.args[0]))
         if unplaced and not self._columns:
@@ -97,15 +104,18 @@ class Procedures:
         self.problems += [
             Problem(self._source, None, f"there is no column {quoted(column)}; correct --map {name}=COLUMN")
             for name, column in reading.mapped.items()
-            if found and name not in found
+            if found and name not in (*found, "subject")
         ]
 
-    def _columns_of(self, record: Record) -> Columns:
+    def _columns_of(self, record: Record, by_step: bool) -> Columns:
         if (names := tuple(record)) not in self._columns:
             columns = columns_of(record, self._reading.mapped)
+            if by_step and not columns.one_for_each_step:
+                columns = replace(columns, has_a_row_for_each_step=True)
             if not self._columns:
                 wide = [column for _, column in columns.one_for_each_step]
                 used = {**columns.named, **({"steps": f"{wide[0]}` to `{wide[-1]}"} if wide else {})}
+                used |= {"subject": "` and `".join(columns.subjects)} if columns.subjects else {}
                 self._notes.append("columns: " + ", ".join(f"{name} is `{used[name]}`" for name in used))
             self._columns[names] = columns
         return self._columns[names]
@@ -113,10 +123,9 @@ class Procedures:
     def _keep(self, line: int, record: Record, columns: Columns) -> None:
         first_line, part = line, None
         try:
-            goal = goal_in(record, columns)
+            goal = self._goals.of(record, columns)
             if columns.has_a_row_for_each_step:
-                # Sheets often name the goal once, in a merged cell.
-                goal = self._goal_above = goal or self._goal_above
+                self._goal_above = goal
                 self._store.execute("INSERT OR IGNORE INTO goals VALUES (?, ?)", (goal.casefold(), line))
                 query = "SELECT first_line FROM goals WHERE goal = ?"
                 (first_line,) = self._store.execute(query, (goal.casefold(),)).fetchone()

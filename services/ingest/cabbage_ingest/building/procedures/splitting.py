@@ -58,7 +58,8 @@ def in_order(numbered: Sequence[tuple[int, str]]) -> Steps:
     numbers = sorted(number for number, _ in numbered)
     if repeated := [number for number, following in pairwise(numbers) if number == following]:
         raise BadRowError(
-            f"two steps have the number {repeated[0]}; renumber them, or give each procedure its own goal"
+            f"two steps have the number {repeated[0]}; renumber them, "
+            "or tell the procedures apart by their goals or with --map subject=COLUMN"
         )
     texts = _bare([text for _, text in sorted(numbered)])
     has_gaps = len(texts) > 1 and numbers[-1] - numbers[0] >= len(texts)
