@@ -1,0 +1,38 @@
+"""What a tool is. `cabbage.tools` offers these names to those who write one."""
+
+import datetime
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from cabbage_contracts.teams import Passage
+
+
+@dataclass(frozen=True)
+class Query:
+    text: str
+    location: str | None = None
+    date: datetime.date | None = None  # when the question was asked
+    not_after: datetime.date | None = None  # anything later will be blocked
+
+
+class ToolError(Exception):
+    """A search failed, for a reason that the message gives. The team goes on without it.
+
+    With `retry_after`, in seconds, the search is tried again no sooner than that.
+    """
+
+    def __init__(self, message: str = "", *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class QueryError(ToolError):
+    """The source is well, but can't answer this query. It doesn't count towards a pause."""
+
+
+class Tool(Protocol):
+    description: str  # tells the Retriever what it is good for, and how to word a query
+    online: bool  # whether queries leave the machine
+
+    async def search(self, query: Query) -> Sequence[Passage]: ...
