@@ -19,6 +19,7 @@ from itertools import count, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
 import pyarrow as arrow
 from PIL import Image
 from pyarrow import parquet
@@ -122,15 +123,14 @@ def write_data_set(folder: Path, share: float) -> str:
 @dataclass
 class Step:
     seconds: float
+    cpu_seconds: float
     megabytes: float
     progress_lines: int
     last_line: str
 
     def __str__(self) -> str:
-        figures = (
-            f"{self.seconds:.0f} s, peak {self.megabytes:.0f} MB, {self.progress_lines} lines of progress"
-        )
-        return f"{figures}; {self.last_line}"
+        figures = f"{self.seconds:.0f} s, {self.cpu_seconds:.0f} s of CPU, peak {self.megabytes:.0f} MB"
+        return f"{figures}, {self.progress_lines} lines of progress; {self.last_line}"
 
 
 def ingest(env: dict[str, str], kill_at_share: float = 2) -> Step:
@@ -142,8 +142,9 @@ def ingest(env: dict[str, str], kill_at_share: float = 2) -> Step:
             done = re.match(r"Preparing images: (\d+)/(\d+)", line.replace(",", ""))
             if line.startswith("Run r-") or (done and int(done[1]) >= kill_at_share * int(done[2])):
                 peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+                cpu = sum(psutil.Process(process.pid).cpu_times()[:2])
                 process.kill()
-                return Step(time.monotonic() - start, int(peak[1]) * 1024 / 1e6, lines, line.strip())
+                return Step(time.monotonic() - start, cpu, int(peak[1]) * 1024 / 1e6, lines, line.strip())
     raise SystemExit(f"The command ended early: {line}")
 
 
@@ -156,11 +157,11 @@ def main(share: float) -> None:
             return own | hub.env | {"HF_HUB_CACHE": f"{scratch}/cache", "CABBAGE_HOME": f"{scratch}/{name}"}
 
         print(f"whole:   {(whole := ingest(in_home('first')))}", flush=True)
-        print(f"killed:  {ingest(in_home('second'), kill_at_share=0.95)}", flush=True)
+        print(f"killed:  {ingest(in_home('second'), kill_at_share=0.9)}", flush=True)
         print(f"resumed: {(resumed := ingest(in_home('second')))}", flush=True)
     if whole.last_line != resumed.last_line:
         raise SystemExit("The resumed run is not the undisturbed one.")
-    print(f"Resuming took {resumed.seconds / whole.seconds:.0%} of the time of the whole.")
+    print(f"Resuming took {resumed.cpu_seconds / whole.cpu_seconds:.0%} of the CPU time of the whole.")
 
 
 if __name__ == "__main__":

@@ -72,5 +72,6 @@ def staged_import(
             raise InputError("No answer is left to score.")
         summary = summary_of(staging)
         spec = spec_of(settings, staging.manifest(without=()), summary.models)
-        own = {"imported": summary.digest, "repeats": len(summary.repeats), "seed": 0, "prompt_version": 0}
+        own = {"imported": summary.digest, "skipped_answers": gathering.bad_answers}
+        own |= {"repeats": len(summary.repeats), "seed": 0, "prompt_version": 0}
         yield StagedImport(spec.model_copy(update=own), staging, summary)

@@ -42,7 +42,7 @@ def check(arguments: Namespace) -> int:
         summaries = [] if arguments.json else [line for t in tasks for line in _summary(t, found.rows_of(t))]
         display.step("")
     problems = found.problems
-    blocking = [problem for problem in problems if not (settings.skip_invalid and problem.line)]
+    blocking = settings.blocking(problems)
     if arguments.json:
         print(f'"problems": {json.dumps([asdict(problem) for problem in problems], indent=1)},')
         print(f'"notices": {json.dumps([asdict(notice) for notice in found.notices], indent=1)}}}')

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.benchmark_data import AGMMU_TYPES
-from tests.support.planted import choice_rows, is_verdict, long_rows, with_judge
+from tests.support.planted import choice_rows, is_verdict, long_rows, right_on_seven_in_ten, with_judge
 from tests.support.shared_data import shared
 
 
@@ -167,14 +167,25 @@ def test_an_absent_answer_is_missing_and_an_edited_table_is_scored_anew(lab):
         ("id,answer\nq0,A\nq9,A\n", "--questions quiz.jsonl", "row 3: no good question has the id 'q9'"),
         ("id,answer\nq0,A\nq0,B\n", "--questions quiz.jsonl", "row 3: answers answers 'q0' a second time"),
         ("id,answer\nq0,1\n", "--questions quiz.jsonl", "--keys from-0"),
+        ("id,answer,GPT-4o\nq0,A,B\n", "--questions quiz.jsonl", "'answer' may hold the key"),
+        ("id,question,A,B,answer,ours\nq0,Which?,x,y,A,B\n", "--questions answers.csv", "may hold the key"),
+        ("id,answer\nq0,A\n", "--questions unordered.jsonl", "gives its options no order"),
+        ("id,A,B,reply\nq0,x,y,A\n", "--questions quiz.jsonl", "are not this question's"),
         ("id,said\nq0,A\n", "--questions quiz.jsonl", "--map reply=COLUMN"),
-        ("id,answer\nq0,A\n", "--questions quiz.jsonl --questions twin.jsonl", "also that of quiz, row 1"),
+        (
+            "id,answer\nq0,A\n",
+            "--questions quiz.jsonl --questions twin.jsonl --skip-invalid",
+            "also that of quiz, row 1",
+        ),
         ("id,model,answer\nq0,x,A\nq0,y,A\n", "--questions quiz.jsonl --model z", "hold several: x, y"),
     ],
 )
 def test_a_table_that_could_be_misread_is_refused(lab, text, flags, cause):
     lab.write(choice_rows(1))
     lab.write(choice_rows(1), "twin.jsonl")
+    lab.write(
+        [{"id": "q0", "question": "Which?", "answer": "x", "distractors": ["y", "z"]}], "unordered.jsonl"
+    )
 
     _, err = lab.cli(f"import-answers {table(lab, text)} {flags}", expect=2)
 
@@ -195,3 +206,49 @@ def test_imported_answers_can_be_scored_by_workers_and_rejudged(lab):
         ("openai/j", 2),
         ("openai/k", 2),
     ]
+
+
+def test_our_own_export_imports_to_the_same_score_though_its_options_were_shuffled(lab):
+    lab.server.respond = right_on_seven_in_ten
+    lab.run(lab.write(choice_rows(10)), repeats=2)
+    lab.cli("export latest -o ours.csv")
+
+    report = lab.json("import-answers ours.csv --questions quiz.jsonl")
+
+    assert figures(report, "model", "mean", "planned") == [("imported/openai/m", 0.7, 20)]
+
+
+def test_the_reply_column_is_found_though_the_first_call_failed(lab):
+    lab.write(choice_rows(2))
+    rows = [{"id": "q0", "answer": "A", "error": "Timed out"}, {"id": "q1", "answer": "A", "prediction": "B"}]
+
+    report = lab.json(f"import-answers {lab.write(rows, 'said.jsonl')} --questions quiz.jsonl", expect=3)
+
+    assert figures(report, "mean", "missing") == [(0, 1)]
+
+
+def test_replies_may_spell_true_and_false_as_keys_do(lab):
+    questions = table(lab, "id,question,answer\n1,Is rye a grass?,yes\n2,Is pea a grass?,no\n", "tf.csv")
+    answers = table(lab, "id,answer\n1,Yes\n2,F\n")
+
+    report = lab.json(f"import-answers {answers} --questions {questions}")
+
+    assert figures(report, "mean", "scored") == [(1, 2)]
+
+
+def test_rows_that_name_one_absent_photo_are_one_cluster(lab):
+    lab.write([row | {"images": [f"{n % 2}.jpg"]} for n, row in enumerate(choice_rows(20))])
+    text = "id,answer\n" + "".join(f"q{n},{'AB'[n % 2]}\n" for n in range(20))
+
+    report = lab.json(f"import-answers {table(lab, text)} --questions quiz.jsonl")
+
+    assert report["results"][0]["ci95"][0] < 0.15
+
+
+def test_skipped_answers_are_counted(lab):
+    lab.write(choice_rows(1))
+    answers = table(lab, "id,answer\nq0,A\nq7,A\nq8,B\n")
+
+    report = lab.json(f"import-answers {answers} --questions quiz.jsonl --skip-invalid")
+
+    assert "Imported answers skipped as invalid: 2." in report["notes"]

@@ -136,3 +136,19 @@ def test_an_image_url_is_fetched_only_on_request_and_its_token_is_never_shown(la
     assert "--fetch-images" in refusal
     assert images_sent(lab) == [1]
     assert "SECRET" not in "".join((refusal, *checked, *ran, *lab.cli("export latest")))
+
+
+def test_a_text_sheet_beside_a_photo_sheet_is_not_held_to_the_photo_folder(lab):
+    photos(lab.folder / "pictures", "0.jpg")
+    lab.write([{"id": "text", "question": "Which crop?", "answer": "Rye"}])
+    lab.write([{"id": "0", "question": "Which pest?", "answer": "Mite"}], "seen.jsonl")
+
+    checked = lab.json("check quiz.jsonl seen.jsonl --images pictures")
+
+    assert [question["images"] for question in checked["questions"]] == [[], ["0.jpg"]]
+
+
+def test_an_empty_embedded_image_is_a_problem_of_its_row(lab):
+    lab.write([{"question": "Which pest?", "answer": "Mite", "images": ["data:image/png;base64,"]}])
+
+    assert "quiz.jsonl:1" in lab.cli("run quiz.jsonl --model openai/m", expect=2)[1]

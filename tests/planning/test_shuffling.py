@@ -60,6 +60,7 @@ def test_an_option_about_all_the_others_stays_last(last):
         (*CROPS, "The two above"),
         (*CROPS, "A和B"),
         ("oats", "rye", "Both of the above", "maize"),
+        ("Vitamins A and D", "Vitamins B and C", "Both A and B"),
     ],
 )
 def test_options_that_point_at_places_keep_the_stored_order(options):

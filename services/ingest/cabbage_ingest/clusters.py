@@ -1,7 +1,7 @@
 """Which rows are less than independent of each other, for the intervals."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from cabbage_contracts.base import digest
 from cabbage_contracts.questions import Question
@@ -26,11 +26,11 @@ def clusters_of(size: int, groups: Iterable[Iterable[int]]) -> "array[int]":
     return array("i", map(root, range(size)))
 
 
-def ties_of(question: Question, *, imported: bool) -> list[str]:
+def ties_of(question: Question, absent_images: Sequence[str], *, imported: bool) -> list[str]:
     """An image in common, or asking the same thing."""
-    # Whoever answered saw the images, and only the id is left to tell which they were.
+    # Whoever answered saw the images, and only their names or the id can tell which they were.
     if imported and question.absent_images:
-        return [digest(question.id)[:24]]
+        return [digest(name)[:24] for name in absent_images or [question.id]]
     return [image.blob[:24] for image in question.images] or [likeness(question)]
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from cabbage_contracts.questions import Question
 from cabbage_ingest.cells import BadRowError
-from cabbage_ingest.columns import cell_at
+from cabbage_ingest.columns import cell_at, column_in
 from cabbage_ingest.layouts import agmmu, cabbage_rows
-from cabbage_ingest.layouts.adapted import Adapted, literal
+from cabbage_ingest.layouts.adapted import Adapted
 from cabbage_ingest.locating import ImageFinder
 from cabbage_ingest.parsing import questions_in
 from cabbage_ingest.preambles import preamble_of
@@ -20,13 +20,17 @@ Finding = Row | Problem | Notice
 
 _IDS_NAMED = 20
 _GIVEN_AWAY = "the context holds the right answer's text, which --no-context would leave off"
-_OTHER_COUNT = "another number of images was found than the row states, and those found are used"
+_OTHER_IMAGES = "the images found are not those that the row states, and are used in their place"
 _NO_PHOTO = "no photo is named after the id, so the question is asked as text"
 
 
 def read(task: Task, options: ReadOptions) -> Iterator[Finding]:
     """Stream a task's rows. A bad row gives Problems instead; it never raises."""
     return _Reader(task, options).findings()
+
+
+def has_images(task: Task, options: ReadOptions) -> bool:
+    return _Reader(task, options).has_images()
 
 
 def gives_answer_away(question: Question) -> bool:
@@ -52,12 +56,20 @@ class _Reader:
         self._layout = next((layout for layout in (agmmu, cabbage_rows) if layout.fits(first)), None)
         self._asked_rules = self._rules = task.rules(options)
         if self._layout:
-            columns = {name: column for name, column in self._rules.columns.items() if name != "options"}
-            self._rules = replace(self._rules, columns=columns, keys="text")
+            # A layout applies its own part of the map: AgMMU's all of it, and CABBAGE's the options.
+            mapped = self._rules.columns if self._layout is cabbage_rows else {}
+            columns = {name: column for name, column in mapped.items() if name != "options"}
+            self._rules = replace(self._rules, columns=columns, keys="text", verbatim=True)
         fetch = task.fetch if task.data and task.data.origin else None
         self._finder = ImageFinder(task.image_folders, not task.trusted, options.fetch_images, fetch)
         self._remarks: dict[str, _Tally] = {}
-        self._filtered = 0
+        self._without_column = 0
+        self._has_filter_column = not task.recipe.only_with
+
+    def has_images(self) -> bool:
+        if self._pairs_by_id():
+            return any(map(self._has_images, self._questions()))
+        return any(parsed.images for _, _, parsed in self._questions())
 
     def findings(self) -> Iterator[Finding]:
         wants_images, by_id = self._options.images != "left_off", self._pairs_by_id()
@@ -65,33 +77,49 @@ class _Reader:
             wants_images = False
             if self._options.images == "needed":
                 yield Problem(self._source, None, self._where_images_belong())
-        empty = True
+        rows = other_counts = 0
         for item in questions_in(self._records, self._source, self._rules):
-            empty = empty and isinstance(item, Notice)
             if not isinstance(item, tuple):
+                rows += isinstance(item, Problem)
                 yield item
                 continue
             line, record, parsed = item
+            if not self._has_the_tasks_image_count(record, parsed):
+                other_counts += 1
+                continue
+            rows += 1
             try:
                 yield self._row(line, record, parsed, wants_images, by_id)
             except BadRowError as error:
                 yield from (Problem(self._source, line, fault) for fault in error.args)
-        if empty and self._filtered:
-            yield Notice(self._source, "no row belongs to this task, so it is left out")
-        elif empty:
+        yield from self._on_the_whole(rows, other_counts + self._without_column)
+        yield from self._notices()
+
+    def _on_the_whole(self, rows: int, passed_over: int) -> Iterator[Problem | Notice]:
+        recipe, total = self._task.recipe, rows + passed_over
+        if not total:
             yield Problem(
                 self._source, None, "the file is empty; it needs a row with a question and an answer"
             )
-        yield from self._notices()
+        elif passed_over and not self._has_filter_column:
+            yield Problem(
+                self._source, None, f"no row has a column `{recipe.only_with}`; correct `only_with`"
+            )
+        elif passed_over:
+            count = recipe.image_count
+            having = f"`{recipe.only_with}`" if count is None else f"{count} image{'s' * (count != 1)}"
+            left_out = ", so the task is left out" * (not rows)
+            yield Notice(self._source, f"{rows:,} of {total:,} rows have {having}{left_out}")
 
     def _records(self) -> Iterator[tuple[int, Record] | Problem | Notice]:
+        passed_over = 0
         for item in self._task.records(self._options):
             if not isinstance(item, tuple):
                 yield item
                 continue
             line, record = item
-            if not self._belongs(record):
-                self._filtered += 1
+            if not self._has_the_tasks_column(record):
+                passed_over += 1
             elif not self._layout:
                 yield item
             else:
@@ -99,20 +127,21 @@ class _Reader:
                     yield line, self._layout.adapt(record, self._asked_rules, self._task.files[0], line)
                 except BadRowError as error:
                     yield from (Problem(self._source, line, fault) for fault in error.args)
+        # Set and not added to, since a survey goes through the records too.
+        self._without_column = passed_over
 
-    def _belongs(self, record: Record) -> bool:
-        recipe = self._task.recipe
-        # The authors' results hold only their task's rows, and none of the images.
-        if cabbage_rows.is_result(record):
+    def _has_the_tasks_column(self, record: Record) -> bool:
+        column = self._task.recipe.only_with
+        # The authors' results hold only their task's rows.
+        if not column or cabbage_rows.is_result(record):
             return True
-        if recipe.only_with:
-            row = cabbage_rows.row_of(record) if self._layout is cabbage_rows else record
-            if not cell_at(row, recipe.only_with):
-                return False
-        if recipe.image_count is None:
-            return True
-        images = literal(cell_at(record, self._rules.columns.get("images", "images")))
-        return recipe.image_count == (len(images) if isinstance(images, list) else int(bool(images)))
+        row = cabbage_rows.row_of(record) if self._layout is cabbage_rows else record
+        self._has_filter_column = self._has_filter_column or bool(column_in(row.keys(), column))
+        return bool(cell_at(row, column))
+
+    def _has_the_tasks_image_count(self, record: Record, parsed: Parsed) -> bool:
+        is_result = isinstance(record, Adapted) and bool(record.given)
+        return is_result or self._task.recipe.image_count in (None, len(parsed.images))
 
     def _questions(self) -> Iterator[tuple[int, Record, Parsed]]:
         found = questions_in(self._records, self._source, self._rules)
@@ -122,8 +151,7 @@ class _Reader:
         """Whether photos belong to rows by their file names, and not by a column."""
         if self._layout is agmmu:
             return True
-        is_named = self._options.image_source or self._task.recipe.images
-        return bool(is_named) and not any(parsed.images for _, _, parsed in self._questions())
+        return self._task.has_photo_folder and not any(parsed.images for _, _, parsed in self._questions())
 
     def _has_images(self, item: tuple[int, Record, Parsed]) -> bool:
         try:
@@ -144,7 +172,7 @@ class _Reader:
         if self._task.recipe.preamble:
             changes["preamble"] = preamble_of(question, self._task.recipe.preamble)
         if not self._options.context:
-            changes |= dict.fromkeys(("context", "location", "date"))
+            changes |= dict.fromkeys(("context", "location", "date")) | {"withheld_date": question.date}
         elif gives_answer_away(question):
             self._remark(_GIVEN_AWAY, question)
         files: tuple[ImageFile, ...] = ()
@@ -158,12 +186,22 @@ class _Reader:
             if self._options.images == "needed":
                 raise BadRowError("the row has no image, and its task is about one; --no-images asks anyway")
             stated = stated or self._task.recipe.image_count or 1
+        absent: tuple[str, ...] = ()
         if stated and not files:
             changes["absent_images"] = stated
-        elif by_id and wants_images and (not files or stated not in (0, len(files))):
-            self._remark(_OTHER_COUNT if files else _NO_PHOTO, question)
+            absent = tuple(name for name in parsed.images if isinstance(name, str))
+        elif wants_images and (remark := self._remark_on_images(record, files, by_id)):
+            self._remark(remark, question)
         given = record.given if isinstance(record, Adapted) else ()
-        return Row(line, question.model_copy(update=changes) if changes else question, files, given)
+        question = question.model_copy(update=changes) if changes else question
+        return Row(line, question, files, given, absent, parsed.in_source_order)
+
+    def _remark_on_images(self, record: Record, files: tuple[ImageFile, ...], by_id: bool) -> str | None:
+        if self._layout is agmmu and isinstance(record, Adapted):
+            return None if agmmu.are_as_stated(record, files) else _OTHER_IMAGES
+        if files:
+            return None
+        return _NO_PHOTO if by_id else None
 
     def _where_images_belong(self) -> str:
         names = "ID-1.jpg or ID/ID_1.png" if self._layout is agmmu else "ID.jpg, ID_1.jpg or ID/1.jpg"

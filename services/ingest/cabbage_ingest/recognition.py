@@ -44,8 +44,11 @@ def with_image_folders(task: Task, data: DataSet, options: ReadOptions) -> Task:
     if options.images == "left_off":
         return task
     named = options.image_source or next(filter(None, (_place(data, n) for n in task.recipe.images)), None)
+    if task.recipe.images and not named and not agmmu.fits(task.first_record(options)):
+        raise InputError(f"The images of {task.name} should be in {data.folder / task.recipe.images[0]}.")
     folders = [as_folder(named, options)] if named else []
-    return replace(task, image_folders=tuple(dict.fromkeys([*folders, task.files[0].parent, data.folder])))
+    searched = tuple(dict.fromkeys([*folders, task.files[0].parent, data.folder]))
+    return replace(task, image_folders=searched, has_photo_folder=bool(named))
 
 
 def as_folder(path: Path, options: ReadOptions) -> Path:

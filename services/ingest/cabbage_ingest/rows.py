@@ -1,7 +1,7 @@
 """What reading a source yields."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,6 +63,7 @@ class Given(NamedTuple):
     place: str
     prompt: str = ""
     repeat: int = 1
+    options: Sequence[str] = ()  # as they were shown, where the file says
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ class Row:
     question: Question  # without images: they get their hashes when they are stored
     image_files: tuple[ImageFile, ...]
     given: tuple[Given, ...] = ()
+    absent_images: tuple[str, ...] = ()  # their names, as far as the source gives them
+    in_source_order: bool = True  # whether the options are
 
 
 def layout_of(row: Row) -> dict[str, Any]:

@@ -35,9 +35,7 @@ def shown_options(question: Question, seed: int, repeat: int) -> tuple[str, ...]
     while movable and _COVERS_THE_OTHERS.search(options[movable - 1]):
         movable -= 1
     # "A and B", or an "all of the above" in the middle, would change its meaning in any other order.
-    # But where every option is such a list, as in "2, 1, 3", they can only point into the question.
-    pointing = [bool(_NAMES_A_POSITION.search(option)) for option in options]
-    if movable < 2 or any(pointing[movable:]) or (any(pointing) and not all(pointing[:movable])):
+    if movable < 2 or (any(map(_NAMES_A_POSITION.search, options)) and not _are_orderings(options)):
         return options
     if any(map(_COVERS_THE_OTHERS.search, options[:movable])):
         return options
@@ -46,3 +44,8 @@ def shown_options(question: Question, seed: int, repeat: int) -> tuple[str, ...]
     order = sorted(options[:movable], key=lambda option: hashlib.sha256((salt + option).encode()).digest())
     step = (repeat - 1) % movable
     return (*order[step:], *order[:step], *options[movable:])
+
+
+def _are_orderings(options: tuple[str, ...]) -> bool:
+    """The same labels in other orders, as "2, 1, 3" and "3, 1, 2", can only point into the question."""
+    return len({tuple(sorted(re.findall(r"\w+", option))) for option in options}) == 1

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cabbage_contracts.questions import JUDGED_TYPES
@@ -14,6 +14,7 @@ from cabbage_ingest.archives import is_archive
 from cabbage_ingest.cells import storable
 from cabbage_ingest.formats import SUFFIXES
 from cabbage_ingest.hub import DataSet, open_hub, open_local
+from cabbage_ingest.reading import has_images
 from cabbage_ingest.recognition import (
     as_built_in,
     as_folder,
@@ -61,7 +62,18 @@ def resolve(
         flags = {"--data": options.local_copy, "--revision": options.revision}
         if unused := [flag for flag, value in (flags | {"--split": options.split}).items() if value]:
             raise InputError(f"{unused[0]} is for Hub data sets, and no source here is one.")
-    return list(by_name.values())
+    return _sharing_one_photo_folder(list(by_name.values()), options)
+
+
+def _sharing_one_photo_folder(tasks: list[Task], options: ReadOptions) -> list[Task]:
+    """Beside a task that has photos under --images, one that has none there is a text task."""
+    if not options.image_source or len(tasks) < 2:
+        return tasks
+    pictured = [has_images(task, options) for task in tasks]
+    return [
+        task if own or not any(pictured) else replace(task, has_photo_folder=False)
+        for task, own in zip(tasks, pictured, strict=True)
+    ]
 
 
 def files_in(folder: Path) -> list[Path]:

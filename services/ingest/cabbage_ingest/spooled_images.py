@@ -1,11 +1,11 @@
 """A staged row's images: noted without their bytes, and stored once the sample is known."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from cabbage_contracts.questions import Image
+from cabbage_infra.blobs.interface import digest_of
 from cabbage_infra.errors import InputError
 from cabbage_ingest.image_intake import ImageIntake
 from cabbage_ingest.rows import ImageFile, Row
@@ -14,7 +14,7 @@ from cabbage_ingest.rows import ImageFile, Row
 def noted(files: tuple[ImageFile, ...]) -> str | None:
     """An embedded image is noted by its hash, so that a small sample copies no gigabytes."""
     notes = [
-        (file.name, file.path and str(file.path), file.data and hashlib.sha256(file.data).hexdigest())
+        (file.name, file.path and str(file.path), None if file.data is None else digest_of(file.data))
         for file in files
     ]
     return json.dumps(notes) if notes else None

@@ -42,8 +42,9 @@ class Staging:
         # An unnamed database spills to disk, and vanishes even when the process is killed.
         self._spool = sqlite3.connect("", check_same_thread=False)
         self._spool.executescript(
-            "CREATE TABLE seen (place INTEGER PRIMARY KEY, rank, line, type, question, files, given);"
-            "CREATE TABLE chosen (id INTEGER PRIMARY KEY, task, place, line, type, question, files, given);"
+            "CREATE TABLE seen (place INTEGER PRIMARY KEY, rank, line, type, question, files, given, absent);"
+            "CREATE TABLE chosen (id INTEGER PRIMARY KEY, task, place, line, type, question, files, given, "
+            "absent);"
             "CREATE TABLE ties (tie, row);"
             "CREATE TABLE elsewhere (likeness PRIMARY KEY)"
         )
@@ -62,11 +63,11 @@ class Staging:
         """Check every row of a task, and keep its sample in the source's order."""
         self._staged.append(staged := _Staged(task, findings))
         self._spool.executemany(
-            "INSERT INTO seen VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO seen VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             (_spooled(place, row, seed) for place, row in enumerate(self._good_rows(staged))),
         )
         self._spool.execute(
-            "INSERT INTO chosen SELECT NULL, ?, place, line, type, question, files, given FROM seen "
+            "INSERT INTO chosen SELECT NULL, ?, place, line, type, question, files, given, absent FROM seen "
             "WHERE place IN (SELECT place FROM seen ORDER BY rank, place LIMIT ?) ORDER BY place",
             (len(self._staged) - 1, limit or -1),
         )
@@ -174,11 +175,10 @@ class Staging:
                 for row, task, line, question in page
             )
 
-    def given(self) -> Iterator[tuple[int, Question, Given]]:
+    def given(self) -> Iterator[tuple[int, Given]]:
         """The imported answers, each with its row."""
-        for row, (body, given) in enumerate(self._spool.execute("SELECT question, given FROM chosen")):
-            question = Question.model_validate_json(body)
-            yield from ((row, question, Given(*fields)) for fields in json.loads(given or "[]"))
+        for row, (given,) in enumerate(self._spool.execute("SELECT given FROM chosen ORDER BY id")):
+            yield from ((row, Given(*fields)) for fields in json.loads(given or "[]"))
 
     async def rows_among(self, others: AsyncIterable[Question]) -> int:
         """A bit for each row that asks what one of the others does."""
@@ -229,10 +229,13 @@ class Staging:
 
     @cached_property
     def _clusters(self) -> "array[int]":
-        questions = ((row, Question.model_validate_json(question)) for row, _, _, question in self._chosen())
+        chosen = self._spool.execute("SELECT question, absent FROM chosen ORDER BY id")
+        ties = (
+            ties_of(Question.model_validate_json(body), json.loads(absent or "[]"), imported=self._imported)
+            for body, absent in chosen
+        )
         self._spool.executemany(
-            "INSERT INTO ties VALUES (?, ?)",
-            ((tie, row) for row, question in questions for tie in ties_of(question, imported=self._imported)),
+            "INSERT INTO ties VALUES (?, ?)", ((tie, row) for row, own in enumerate(ties) for tie in own)
         )
         (size,) = self._spool.execute("SELECT count(*) FROM chosen").fetchone()
         tied = groupby(self._spool.execute("SELECT tie, row FROM ties ORDER BY tie"), key=itemgetter(0))
@@ -258,5 +261,5 @@ def _spooled(place: int, row: Row, seed: int) -> tuple[object, ...]:
     question = row.question
     rank = digest(seed, question.id, question.text)[:16]
     body = question.model_dump_json(exclude_defaults=True)
-    given = json.dumps(row.given) if row.given else None
-    return place, rank, row.line, question.type, body, noted(row.image_files), given
+    given, absent = (json.dumps(some) if some else None for some in (row.given, row.absent_images))
+    return place, rank, row.line, question.type, body, noted(row.image_files), given, absent

@@ -45,6 +45,7 @@ class Task:
     benchmark: str | None = None
     data: DataSet | None = None
     image_folders: tuple[Path, ...] = ()
+    has_photo_folder: bool = False  # whether the first of them was named, as by --images
     # Rows that somebody else wrote must not name the user's own files, which would go to a provider.
     trusted: bool = True
 

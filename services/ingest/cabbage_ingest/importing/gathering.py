@@ -1,7 +1,5 @@
 """Staging questions together with the answers that files hold for them."""
 
-import json
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,17 +7,16 @@ from functools import partial
 from pathlib import Path
 
 from cabbage_contracts.base import digest
-from cabbage_contracts.questions import JUDGED_TYPES, LETTERS, Question, QuestionType
+from cabbage_contracts.questions import JUDGED_TYPES, QuestionType
 from cabbage_infra.errors import InputError
 from cabbage_ingest.cells import BadRowError, quoted
 from cabbage_ingest.importing.book import AnswerBook
+from cabbage_ingest.importing.checking import checked
 from cabbage_ingest.importing.tables import Entry, entries_in
 from cabbage_ingest.layouts import agmmu, cabbage_rows
-from cabbage_ingest.parsing import Keys
 from cabbage_ingest.reading import Finding, read
 from cabbage_ingest.recognition import task_of_file
-from cabbage_ingest.records import MAX_ROW_BYTES
-from cabbage_ingest.rows import Given, Problem, Row
+from cabbage_ingest.rows import Given, Notice, Problem, Row
 from cabbage_ingest.sources import files_in
 from cabbage_ingest.staging import Staging
 from cabbage_ingest.tasks import ReadOptions, Task
@@ -53,6 +50,7 @@ class Gathering:
     judged: bool
     name: str | None  # stands for the one model's name in the files
     notices: list[str] = field(default_factory=list)
+    bad_answers: int = 0  # rows of the tables that have a problem
     _unjudged: set[str] = field(default_factory=set)
     _names: set[str] = field(default_factory=set)
 
@@ -88,12 +86,12 @@ class Gathering:
                 if isinstance(found, Entry):
                     self._note(found, str(file))
                 else:
-                    self.staging.note(found)
+                    self._report(found)
         for task in tasks:
             self.staging.add(task, partial(self._by_id, task), None, 0)
         for source, line, question, task_name in self.book.unclaimed():
             where = f" in a task called {quoted(task_name)}" if task_name else ""
-            self.staging.note(Problem(source, line, f"no good question{where} has the id {quoted(question)}"))
+            self._report(Problem(source, line, f"no good question{where} has the id {quoted(question)}"))
 
     def finish(self) -> None:
         if self.name and len(self._names) > 1:
@@ -121,13 +119,21 @@ class Gathering:
 
     def _merged(self, name: str, views: Sequence[tuple[Task, ReadOptions]]) -> Iterator[Finding]:
         for number, (task, options) in enumerate(views):
+            own_rows = 0
             for identity, found in _identified(read(task, options)):
                 if not isinstance(found, Row):
                     yield found
                     continue
                 given, earlier_file = self.book.claim(identity, name, str(number))
                 if not earlier_file:
+                    own_rows += number > 0
                     yield from self._answered(task, found, given)
+            if own_rows:
+                yield Notice(
+                    task.source,
+                    f"rows that no earlier file of this task has, or not with these options: {own_rows}; "
+                    "they count as questions of their own, which the other files lack",
+                )
 
     def _by_id(self, task: Task) -> Iterator[Finding]:
         for found in read(task, self.options):
@@ -137,8 +143,9 @@ class Gathering:
             given, rival = self.book.claim(found.question.id, task.name, f"{task.name}, row {found.line}")
             if rival:
                 fix = "give each question its own id, or the table a `task` column"
-                message = f"the id {quoted(found.question.id)} is also that of {rival}; {fix}"
-                yield Problem(task.source, found.line, message)
+                # Skipping this row would leave its answers with the other.
+                message = f"the id {quoted(found.question.id)} of row {found.line} is also that of {rival}"
+                yield Problem(task.source, None, f"{message}; {fix}")
             else:
                 yield from self._answered(task, found, given)
 
@@ -147,11 +154,11 @@ class Gathering:
             self._unjudged.update([task.name] * bool(given))
             return
         try:
-            checked = tuple(_checked(answer, row.question, self.options.rules.keys) for answer in given)
+            answers = tuple(checked(answer, row, self.options.rules.keys) for answer in given)
         except BadRowError as error:
             yield Problem(task.source, row.line, error.args[0])
         else:
-            yield replace(row, given=checked)
+            yield replace(row, given=answers)
 
     def _note(self, entry: Entry, source: str) -> None:
         if not self.book.add(entry.question, entry.task, self._named(entry.given), source, entry.line):
@@ -159,7 +166,11 @@ class Gathering:
                 f"{entry.given.model} answers {quoted(entry.question)} a second time; "
                 "remove one, or tell them apart in a `model`, `repeat` or `task` column"
             )
-            self.staging.note(Problem(source, entry.line, message))
+            self._report(Problem(source, entry.line, message))
+
+    def _report(self, finding: Problem | Notice) -> None:
+        self.bad_answers += isinstance(finding, Problem)
+        self.staging.note(finding)
 
     def _named(self, given: Given) -> Given:
         self._names.add(given.model)
@@ -174,20 +185,3 @@ def _identified(findings: Iterable[Finding]) -> Iterator[tuple[str, Finding]]:
         content = digest(found.question)[:24] if isinstance(found, Row) else ""
         turns[content] += 1
         yield f"{content}:{turns[content]}", found
-
-
-def _checked(given: Given, question: Question, keys: Keys | None) -> Given:
-    text = given.text or ""
-    if len(json.dumps(given)) > MAX_ROW_BYTES:
-        raise BadRowError(f"the answer at {given.place} is above {MAX_ROW_BYTES:,} bytes; shorten it")
-    if not question.options or not re.fullmatch(r"[0-9]{1,2}", text):
-        return given
-    if keys not in ("from-0", "from-1"):
-        if text in question.options:
-            return given
-        raise BadRowError(
-            f"the answer at {given.place} is {text}, and a position could count from 0 or 1; "
-            "give letters, or say which with --keys from-0 or --keys from-1"
-        )
-    position = int(text) - (keys == "from-1")
-    return given._replace(text=LETTERS[position]) if 0 <= position < len(question.options) else given

@@ -10,7 +10,6 @@ from cabbage_contracts import subjects
 from cabbage_contracts.base import digest
 from cabbage_contracts.calls import Message, ModelSpec, Prompt, Reply
 from cabbage_contracts.events import AnswerGiven
-from cabbage_contracts.questions import Question
 from cabbage_contracts.runs import RunSpec, Slot
 from cabbage_contracts.work import ScoreAnswer
 from cabbage_infra.bus.client import Bus, now
@@ -35,7 +34,7 @@ class Import:
 def summary_of(staging: Staging) -> Import:
     content = hashlib.sha256()
     models, repeats = set(), set()
-    for row, _, given in staging.given():
+    for row, given in staging.given():
         content.update(json.dumps([row, given]).encode())
         models.add(given.model)
         repeats.add(given.repeat)
@@ -45,11 +44,10 @@ def summary_of(staging: Staging) -> Import:
 
 
 async def publish_answers(bus: Bus, spec: RunSpec, staging: Staging, summary: Import) -> None:
+    repeats = {number: place for place, number in enumerate(summary.repeats, 1)}
     answers = (
-        _answer(
-            spec, Slot(row=row, model=given.model, repeat=summary.repeats.index(given.repeat) + 1), q, given
-        )
-        for row, q, given in staging.given()
+        _answer(spec, Slot(row=row, model=given.model, repeat=repeats[given.repeat]), given)
+        for row, given in staging.given()
         if given.text is not None
     )
     while batch := list(islice(answers, _AT_ONCE)):
@@ -78,7 +76,7 @@ def _key(spec: RunSpec, slot: Slot) -> str:
     return digest("imported", spec.manifest.digest, spec.imported, slot)
 
 
-def _answer(spec: RunSpec, slot: Slot, question: Question, given: Given) -> AnswerGiven:
+def _answer(spec: RunSpec, slot: Slot, given: Given) -> AnswerGiven:
     key = _key(spec, slot)
     return AnswerGiven(
         id=f"answer:{key}",
@@ -89,7 +87,7 @@ def _answer(spec: RunSpec, slot: Slot, question: Question, given: Given) -> Answ
         model=next(model for model in spec.models if model.name == slot.model),
         repeat=slot.repeat,
         prompt=Prompt(messages=(Message(role="user", text=given.prompt),) * bool(given.prompt)),
-        options=question.options,
+        options=tuple(given.options),
         reply=Reply(text=given.text or "", finish="stop"),
         imported_from=given.place,
     )

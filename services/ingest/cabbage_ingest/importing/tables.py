@@ -2,26 +2,35 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from cabbage_ingest.cells import BadRowError, quoted, texts_of
+from cabbage_contracts.questions import LETTERS
+from cabbage_ingest.cells import BadRowError, quoted, text_of, texts_of
 from cabbage_ingest.columns import cell_at
+from cabbage_ingest.columns import is_header as is_question_header
 from cabbage_ingest.formats import TableHints, records_in
+from cabbage_ingest.layouts.adapted import literal
 from cabbage_ingest.rows import Given, Notice, Problem, Record
 
-# In order of preference: beside a prediction, a column called `answer` holds the reference.
 _NAMES = {
     "question_id": ("questionid", "qid", "id", "faqid", "sampleid", "itemid"),
+    # In order of preference: beside a prediction, a column called `answer` holds the reference.
     "reply": (
-        *("reply", "modelanswer", "modelresponse", "modeloutput", "prediction", "predicted", "pred"),
-        *("predictedanswer", "response", "output", "completion", "answer"),
+        *("reply", "modelanswer", "modelresponse", "modeloutput", "llmanswer", "prediction", "predicted"),
+        *("pred", "predictedanswer", "response", "output", "completion", "answer"),
     ),
     "model": ("model", "modelname"),
     "repeat": ("repeat", "epoch"),
     "task": ("task",),
+    "shown": ("options", "choices"),
 }
 FIELDS = tuple(_NAMES)
+_MAY_BE_A_REPLY = re.compile(
+    r"answer|reply|respon|output|pred|generat|guess|llm|gpt|gemini|claude|qwen|llama"
+)
+_NAMES_KEPT = 1000
 
 
 class Entry(NamedTuple):
@@ -39,22 +48,26 @@ def entries_in(
     def is_header(names: Sequence[str]) -> bool:
         return {"question_id", "reply"} <= _columns(names, mapped).keys()
 
-    source, columns = str(file), None
-    for item in records_in(file, TableHints(is_header, encoding=encoding)):
+    source, hints = str(file), TableHints(is_header, encoding=encoding)
+    # From all rows, since in JSON a failed call may leave out the reply's key.
+    names: dict[str, None] = {}
+    for item in records_in(file, hints):
+        if isinstance(item, tuple) and len(names) < _NAMES_KEPT:
+            names |= dict.fromkeys(item[1])
+    columns = _columns(list(names), mapped)
+    if names and (fault := _header_fault(list(names), columns, mapped)):
+        yield Problem(source, None, fault)
+        return
+    if names:
+        yield Notice(source, f"the answers are read from {' and '.join(map(quoted, columns['reply']))}")
+    for item in records_in(file, hints):
         if not isinstance(item, tuple):
             yield item
             continue
-        line, record = item
-        if columns is None:
-            columns = _columns(list(record), mapped)
-            if fault := _header_fault(record, columns, mapped):
-                yield Problem(source, None, fault)
-                return
-            yield Notice(source, f"the answers are read from {' and '.join(map(quoted, columns['reply']))}")
         try:
-            yield from _entries(record, columns, file, line)
+            yield from _entries(item[1], columns, file, item[0])
         except BadRowError as error:
-            yield Problem(source, line, error.args[0])
+            yield Problem(source, item[0], error.args[0])
 
 
 def _skeleton(name: str) -> str:
@@ -79,12 +92,34 @@ def _columns(names: Sequence[str], mapped: Mapping[str, str]) -> dict[str, list[
     return columns
 
 
-def _header_fault(record: Record, columns: Mapping[str, list[str]], mapped: Mapping[str, str]) -> str | None:
+def _header_fault(
+    names: list[str], columns: Mapping[str, list[str]], mapped: Mapping[str, str]
+) -> str | None:
+    found = ", ".join(map(quoted, names[:20]))
     needed = ["question_id", "reply", *(field for field, column in mapped.items() if column)]
     if lacking := next((field for field in needed if field not in columns), None):
-        found = ", ".join(map(quoted, list(record)[:20]))
         return f"no column holds the {lacking.replace('_', ' ')} (it has {found}); use --map {lacking}=COLUMN"
+    if "reply" in mapped or _skeleton(columns["reply"][0]) != "answer":
+        return None
+    # Scoring the key against itself would give a perfect score.
+    others = [_skeleton(name) for name in names if not any(name in taken for taken in columns.values())]
+    is_a_question_sheet = is_question_header(names, {}) and len(others) > 1
+    if is_a_question_sheet or any(map(_MAY_BE_A_REPLY.search, others)):
+        return (
+            f"{quoted(columns['reply'][0])} may hold the key, and not the model's answers (the file has "
+            f"{found}); say which column holds those with --map reply=COLUMN"
+        )
     return None
+
+
+def _shown_options(record: Record, column: str | None) -> list[str]:
+    listed = literal(cell_at(record, column)) if column else None
+    if isinstance(listed, dict):
+        listed = list(listed.values())
+    if isinstance(listed, list):
+        return texts_of(listed, "options")
+    lettered = takewhile(bool, (text_of(cell_at(record, letter), letter) for letter in LETTERS))
+    return options if len(options := list(lettered)) > 1 else []
 
 
 def _entries(record: Record, columns: Mapping[str, list[str]], file: Path, line: int) -> list[Entry]:
@@ -109,6 +144,7 @@ def _entries(record: Record, columns: Mapping[str, list[str]], file: Path, line:
                 text("reply", column) or None,
                 f"{file.name}:{line}",
                 repeat=repeat,
+                options=_shown_options(record, next(iter(columns.get("shown", ())), None)),
             ),
         )
         for column in replies

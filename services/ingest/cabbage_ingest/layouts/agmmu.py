@@ -1,12 +1,13 @@
 """AgMMU's rows, nested and flat, with the answers that its scripts add to them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from cabbage_contracts.questions import LETTERS
 from cabbage_ingest.cells import BadRowError, text_of, texts_of
+from cabbage_ingest.columns import cell_at
 from cabbage_ingest.layouts.adapted import Adapted, literal
 from cabbage_ingest.locating import ImageFinder
 from cabbage_ingest.parsing import RowRules
@@ -33,10 +34,13 @@ def adapt(record: Record, rules: RowRules, file: Path, line: int) -> Adapted:
         options=literal(posed.get("options")) if is_choice else None,
         answer=posed.get("answer"),
         category=record.get("qtype"),
-        context=background,
-        location=_stated(background, "location") or place,
-        date=_stated(background, "time") or record.get("created"),
+        context=background or record.get("context"),
+        location=_stated(background, "location") or place or record.get("location"),
+        date=_stated(background, "time") or record.get("created") or record.get("date"),
     )
+    for field, column in rules.columns.items():
+        if field in adapted:
+            adapted[field] = cell_at(record, column) if column else None
     adapted.listed_images = tuple(texts_of(literal(record.get("images") or posed.get("images")), "images"))
     attached = text_of(record.get("n_attachments"), "n_attachments")
     adapted.image_count = len(adapted.listed_images) or (int(attached) if attached.isdecimal() else 0)
@@ -51,7 +55,7 @@ def images_of(row: Adapted, finder: ImageFinder) -> tuple[ImageFile, ...]:
     faq = text_of(row["id"], "faq-id")
     found = finder.named_after(faq)
     by_name = {PurePosixPath(image.name).name: image for image in found}
-    listed = [PurePosixPath(name.replace("\\", "/")).name for name in row.listed_images]
+    listed = _base_names(row.listed_images)
     if listed and by_name.keys() >= set(listed):
         return tuple(by_name[name] for name in listed)
     if not found:
@@ -63,6 +67,16 @@ def images_of(row: Adapted, finder: ImageFinder) -> tuple[ImageFile, ...]:
             f"as {faq}-1.jpg); add them, or leave the row out with --skip-invalid"
         )
     return found
+
+
+def are_as_stated(row: Adapted, found: tuple[ImageFile, ...]) -> bool:
+    if row.listed_images:
+        return _base_names(row.listed_images) == _base_names(image.name for image in found)
+    return row.image_count in (0, len(found))
+
+
+def _base_names(paths: Iterable[str]) -> list[str]:
+    return [PurePosixPath(path.replace("\\", "/")).name for path in paths]
 
 
 def _stated(background: str, label: str) -> str:

@@ -12,8 +12,8 @@ from cabbage_ingest.parsing import RowRules
 from cabbage_ingest.rows import Given, Record
 
 _LEVEL = re.compile(r"default|diff_\d")
-_KEPT = ("id", "question", "answer", "category", "images")
-_REWRITTEN = ("options", "accepted_answers", "metadata", "correct_letter")
+_TO_METADATA = ("task_type", "question_type")
+_REWRITTEN = ("options", "accepted_answers", "metadata", "correct_letter", *_TO_METADATA)
 
 
 def fits(record: Record) -> bool:
@@ -36,7 +36,7 @@ def adapt(record: Record, rules: RowRules, file: Path, line: int) -> Adapted:
     row = row_of(record)
     result = record.get("inference_result")
     prompt = text_of(result.get("input_prompt"), "input_prompt") if isinstance(result, dict) else ""
-    adapted = Adapted({name: row[name] for name in _KEPT if name in row})
+    adapted = Adapted({name: value for name, value in row.items() if name not in _REWRITTEN})
     asked_openly = is_result(record) and not row.get("correct_letter")
     if rules.type == "choice" or (rules.type is None and not asked_openly):
         adapted["options"] = _options(row, rules.columns.get("options"), prompt)
@@ -46,7 +46,7 @@ def adapt(record: Record, rules: RowRules, file: Path, line: int) -> Adapted:
         if text_of(row.get("id"), "id").lower().startswith("wikihow"):
             adapted["type"] = "procedure"
     metadata = literal(row.get("metadata")) or {}
-    others = {name: value for name, value in row.items() if name not in (*_KEPT, *_REWRITTEN)}
+    others = {name: row[name] for name in _TO_METADATA if name in row}
     adapted["metadata"] = others | (metadata if isinstance(metadata, dict) else {"metadata": metadata})
     if isinstance(result, dict):
         _check_letter(row, adapted)
