@@ -47,6 +47,8 @@ def run(
     judge_style: JudgeStyle | None = None,
     judge_samples: int | None = None,
     accept_missing: bool | None = None,
+    offline: bool | None = None,
+    ablations: bool | None = None,
     config: Location | None = None,
     fresh: bool = False,
     remote: bool = False,
@@ -86,6 +88,8 @@ def run(
         "judge_style": judge_style,
         "judge_samples": judge_samples,
         "accept_missing": accept_missing,
+        "offline": offline,
+        "ablations": ablations,
     }
     return operations.run(load_settings(config, given), _env(home), fresh=fresh, remote=remote, quiet=quiet)
 

@@ -27,7 +27,7 @@ from cabbage_ingest.building.procedures.distractors import FIELD, Sifted, prompt
 from cabbage_ingest.building.procedures.questions import DISTRACTORS, Gap
 from cabbage_ingest.building.procedures.reading import Procedures
 from cabbage_ingest.building.procedures.suite import Outcomes, gaps_in
-from cabbage_judge.json_text import objects_with
+from cabbage_infra.replies.json_text import objects_with
 
 _TRIAL = "distractors"
 _TRIES = 2

@@ -1,7 +1,7 @@
 """The one place that wires services together, for `run` and `worker` alike."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +10,7 @@ from faststream import FastStream
 
 from cabbage.installation import Installation
 from cabbage.settings import Settings
+from cabbage_agents.lineup import backbone_of
 from cabbage_contracts import subjects
 from cabbage_infra.blobs import open_blobs
 from cabbage_infra.bus.runs import RunLookup
@@ -43,12 +44,14 @@ class Host:
         self._paying: list[asyncio.Task[None]] = []
         self._accounting: list[asyncio.Task[None]] = []
         self._endpoints: dict[str, Endpoint] = {}
+        self._closers: list[Callable[[], Awaitable[None]]] = []
 
     async def serve(self, duties: Duties, settings: Settings) -> None:
         site, bus = self._site, self._site.bus
         await ensure_pool(bus, self.pool)
         providers = settings.providers(site.env)
-        for name in {*duties.models, *duties.judges}:
+        teams = list(filter(backbone_of, duties.models))
+        for name in {*settings.called_for(duties.models), *duties.judges}:
             self._endpoints[name] = Endpoint(name, providers, settings.concurrency_of(name), self._stopping)
         paying: list[Lane[Any]] = []
         if "ingest" in duties.services:
@@ -58,7 +61,14 @@ class Host:
             paying += [
                 runner_lane(bus, blobs, m, self._endpoints[m], settings.concurrency_of(m))
                 for m in duties.models
+                if m not in teams
             ]
+        if "agents" in duties.services and teams:
+            from cabbage.teams import agents_at
+
+            agents = agents_at(site, settings, {m: self._endpoints[m] for m in settings.called_for(teams)})
+            self._closers.append(agents.aclose)
+            paying += [agents.lane(team, settings.concurrency_of(team)) for team in teams]
         if "judge" in duties.services:
             runs = RunLookup(bus)
             paying += [
@@ -82,7 +92,9 @@ class Host:
         await asyncio.gather(*self._accounting)
 
     async def close_endpoints(self) -> None:
-        await asyncio.gather(*(endpoint.aclose() for endpoint in self._endpoints.values()))
+        await asyncio.gather(
+            *(e.aclose() for e in self._endpoints.values()), *(end() for end in self._closers)
+        )
 
     def _start(self, lane: Lane[Any], until: asyncio.Event) -> "asyncio.Task[None]":
         return self._group.create_task(LaneWorker(self._site.bus, self.pool, lane).serve(until))

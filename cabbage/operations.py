@@ -103,7 +103,7 @@ def work(duties: Duties, settings: Settings, env: Mapping[str, str], on_ready: C
             on_ready()
             await stopping.wait()
 
-    for name in (*duties.models, *duties.judges):
+    for name in (*settings.called_for(duties.models), *duties.judges):
         check_ready(name, settings.providers(env))
     with displaying(), use_servers(Home.from_env(env), env, busy=True) as addresses:
         run_until_done(serve, _FINISHING)

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from cabbage.progress import Display
 from cabbage.settings import Settings
+from cabbage_agents.lineup import backbone_of
 from cabbage_contracts.calls import ModelSpec
 from cabbage_contracts.protocols import RULES, Protocol
 from cabbage_contracts.questions import JUDGED_TYPES, QuestionType
@@ -33,11 +34,14 @@ _log = logging.getLogger("cabbage")
 
 
 def check_names(settings: Settings, env: Mapping[str, str]) -> None:
-    for name in (*settings.models, *settings.judges):
+    if team := next(filter(backbone_of, settings.judges), None):
+        raise InputError(f"A judge is one model, not a team. Try --judge {backbone_of(team)}.")
+    if settings.ablations and not any(map(backbone_of, settings.models)):
+        raise InputError("--ablations needs a team: --model agents/provider/model.")
+    evaluated = settings.evaluated()
+    for name in (called := [*settings.called_for(evaluated), *settings.judges]):
         check_name(name, settings.providers(env))
-    for name in sorted(
-        {*settings.model} - {*settings.models, *settings.judges} | {*settings.judge} - {*settings.judges}
-    ):
+    for name in sorted({*settings.model} - {*evaluated, *called} | {*settings.judge} - {*settings.judges}):
         _log.info("The config has settings for %s, which this command doesn't use.", name)
 
 
@@ -50,12 +54,12 @@ def staged(
         with TemporaryDirectory(prefix="cabbage-") as scratch:
             for task in resolve(settings.sources, options, Path(scratch), judged=bool(settings.judges)):
                 staging.add(task, partial(read, task, options), settings.limit, settings.seed)
-            if not _blocking(settings, staging.problems):
+            if not settings.blocking(staging.problems):
                 _check_judge_is_named(settings, staging)
             complete_staging(staging, settings, env, blobs_url, display)
         if not staging.plans():
             raise InputError("The sources hold no question to ask.")
-        models = tuple(map(settings.model_spec, sorted(set(settings.models))))
+        models = tuple(map(settings.model_spec, settings.evaluated()))
         yield spec_of(settings, staging.manifest(options.without), models), staging
 
 
@@ -67,11 +71,11 @@ def complete_staging(
         _log.info("%s", notice)
     home, size = Home.from_env(env), settings.image_size
     # A few images are checked even so, since all faults are best mended at once. Many would be a long wait.
-    if not _blocking(settings, staging.problems) or staging.rows_with_images() <= _CHECKED_ANYWAY:
+    if not settings.blocking(staging.problems) or staging.rows_with_images() <= _CHECKED_ANYWAY:
         with closing(ImageIntake(open_blobs(blobs_url), home.prepared_images, home.fetched_images)) as intake:
             staging.take_images(intake, RULES[settings.protocol].image_sides or (size, size))
     display.step("")
-    if blocking := _blocking(settings, staging.problems):
+    if blocking := settings.blocking(staging.problems):
         advice = "\n--skip-invalid goes on without those rows." * all(problem.line for problem in blocking)
         raise InputError(_listed(blocking, "to fix; no model was called.", _PROBLEMS_SHOWN) + advice)
     if staging.problems:
@@ -113,10 +117,6 @@ def rubrics_of(
         kind: load_rubric(own[kind]) if kind in own else earlier.get(kind) or load_rubric(BUILT_IN[kind])
         for kind in kinds
     }
-
-
-def _blocking(settings: Settings, problems: Sequence[Problem]) -> list[Problem]:
-    return [problem for problem in problems if not (settings.skip_invalid and problem.line)]
 
 
 def _listed(problems: Sequence[Problem], heading: str, shown: int) -> str:

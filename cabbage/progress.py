@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from cabbage_agents.lineup import backbone_of
 from cabbage_contracts.work import LaneProgress, RunProgress
 from cabbage_report.plain_text import aligned, one_line
 
@@ -80,7 +81,8 @@ class Display(logging.Handler):
             )
         for lane in self._lanes:
             if not lane.done and not lane.failed:
-                own = f"judge --judge {lane.name}" if lane.is_judge else f"runner --model {lane.name}"
+                answering = "agents" if backbone_of(lane.name) else "runner"
+                own = f"judge --judge {lane.name}" if lane.is_judge else f"{answering} --model {lane.name}"
                 scoring = "" if lane.is_judge else ", and `cabbage worker judge` to score its answers"
                 _log.info("No score for %s yet. It takes `cabbage worker %s`%s.", lane.name, own, scoring)
 

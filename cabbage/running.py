@@ -86,7 +86,7 @@ async def _host_attempt(
     await drop_dead_pools(bus)
     models = [] if spec.answers_from or spec.imported else [model.name for model in spec.models]
     await host.serve(
-        Duties(("runner", "judge", "report"), models, [j.model.name for j in spec.judges]), settings
+        Duties(("runner", "agents", "judge", "report"), models, [j.model.name for j in spec.judges]), settings
     )
     await end_attempt(bus, attempt, await conduct(bus, attempt, stopping, wind_down))
     await drop_pool(bus, host.pool)

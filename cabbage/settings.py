@@ -1,13 +1,14 @@
 """A command's settings: the config file, overridden by flags or arguments."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from dotenv import dotenv_values
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, ValidationInfo, field_validator
 
+from cabbage_agents.lineup import ablations_of, backbone_of, lineup_of
 from cabbage_contracts.calls import ModelSpec
 from cabbage_contracts.protocols import RULES, Protocol
 from cabbage_contracts.questions import QuestionType
@@ -18,6 +19,7 @@ from cabbage_infra.toml_files import read_toml
 from cabbage_ingest.columns import parse_map
 from cabbage_ingest.importing.tables import FIELDS as ANSWER_FIELDS
 from cabbage_ingest.parsing import Keys, RowRules
+from cabbage_ingest.rows import Problem
 from cabbage_ingest.tasks import ReadOptions
 
 Count = Annotated[int, Field(ge=1, lt=2**31)]
@@ -83,11 +85,14 @@ class Settings(_Table):
     judge_style: JudgeStyle = "full"
     judge_samples: Annotated[int, Field(ge=1, le=100)] = 1
     accept_missing: bool = False
+    offline: bool = False
+    ablations: bool = False
     max_retries: Annotated[int, Field(ge=0, le=100)] = 6
     timeout: Annotated[float, Field(gt=0)] = 600
     model: dict[str, ModelSettings] = {}
     judge: dict[str, JudgeSettings] = {}
     endpoints: dict[str, EndpointConfig] = {}
+    agents: dict[str, Any] = {}
     rubrics: dict[Literal["long", "procedure"], Path] = {}
 
     @field_validator("model", "judge", mode="before")
@@ -110,6 +115,8 @@ class Settings(_Table):
     def _has_no_in_process_name(cls, endpoints: dict[str, EndpointConfig]) -> dict[str, EndpointConfig]:
         if taken := next(filter(is_in_process, endpoints), None):
             raise ValueError(f"{taken}/ means a model in this process, so give the endpoint another name")
+        if taken := next((name for name in endpoints if backbone_of(f"{name}/model")), None):
+            raise ValueError(f"{taken}/ means a team of agents, so give the endpoint another name")
         return endpoints
 
     def reading(self, env: Mapping[str, str]) -> ReadOptions:
@@ -129,12 +136,36 @@ class Settings(_Table):
             env=env,
         )
 
+    def blocking(self, problems: Sequence[Problem]) -> list[Problem]:
+        return [problem for problem in problems if not (self.skip_invalid and problem.line)]
+
     def model_spec(self, name: str) -> ModelSpec:
         own = self.model.get(name, ModelSettings())
         temperature = self.temperature if own.temperature is None else own.temperature
         return ModelSpec(
             name=name, temperature=temperature, max_tokens=own.max_tokens or self.max_tokens, extra=own.extra
         )
+
+    def member_spec(self, team: str, name: str) -> ModelSpec:
+        """A team's own [model] table holds for all of its members, over theirs."""
+        own = self.model.get(team, ModelSettings()).model_dump(include={"temperature", "max_tokens", "extra"})
+        return self.model_spec(name).model_copy(update={k: v for k, v in own.items() if v not in (None, {})})
+
+    def evaluated(self) -> list[str]:
+        added = (
+            name
+            for team in self.models
+            if self.ablations and backbone_of(team)
+            for name in ablations_of(team)
+        )
+        return sorted({*self.models, *added})
+
+    def called_for(self, names: Iterable[str]) -> list[str]:
+        """The models behind these names, of which some may be teams'."""
+        behind = (
+            lineup_of(n, self.agents).members.values() if backbone_of(n) is not None else [n] for n in names
+        )
+        return sorted({name for members in behind for name in members})
 
     def judge_spec(self, name: str, protocol: Protocol) -> JudgeSpec:
         own = self.judge.get(name, JudgeSettings())
@@ -152,7 +183,8 @@ class Settings(_Table):
         # An in-process model makes one call at a time, so more slots would only keep work from other workers.
         if is_in_process(name):
             return 1
-        return self.model.get(name, ModelSettings()).concurrency or self.concurrency
+        usual = self.concurrency_of(backbone) if (backbone := backbone_of(name)) else self.concurrency
+        return self.model.get(name, ModelSettings()).concurrency or usual
 
     def providers(self, env: Mapping[str, str]) -> ProviderSettings:
         capabilities = {name: own.supports for name, own in self.model.items() if own.supports}

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from cabbage.installation import Installation
 from cabbage.planning import judges_of, rubrics_of
 from cabbage.settings import Settings
+from cabbage_agents.lineup import backbone_of
 from cabbage_contracts.runs import RunSpec
 from cabbage_infra.bus.runs import run_history
 from cabbage_infra.errors import InputError
@@ -22,10 +23,16 @@ _log = logging.getLogger("cabbage")
 async def submit(
     site: Installation, settings: Settings, spec: RunSpec, staging: Staging, *, fresh: bool, remote: bool
 ) -> RunSpec:
-    history = await run_history(site.bus)
+    history, evaluated = await run_history(site.bus), settings.evaluated()
+    if any(map(backbone_of, evaluated)):
+        from cabbage.teams import teams_of
+
+        spec = spec.model_copy(update={"teams": await teams_of(site, settings, evaluated)})
     spec = await with_generations(site.bus, spec, staging, history, fresh)
     if not remote:
-        await check_all_ready(site, settings, spec, [*settings.models, *(j.model.name for j in spec.judges)])
+        await check_all_ready(
+            site, settings, spec, [*settings.called_for(evaluated), *(j.model.name for j in spec.judges)]
+        )
     await publish_questions(site.bus, spec, staging)
     await publish_run(site.bus, spec, history, fresh)
     return spec

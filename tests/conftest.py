@@ -8,6 +8,7 @@ from tests.servers.support import mentioning
 from tests.support.lab import Lab, eventually
 from tests.support.model_server import ModelServer
 from tests.support.planted import always_right
+from tests.support.source_server import SourceServer
 
 
 @pytest.fixture
@@ -20,10 +21,10 @@ def lab(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CABBAGE_HOME", str(tmp_path / "home 100%20?"))
-    with ModelServer(always_right) as server:
-        for name, value in server.env.items():
+    with ModelServer(always_right) as server, SourceServer() as sources:
+        for name, value in (server.env | sources.env).items():
             monkeypatch.setenv(name, value)
-        lab = Lab(tmp_path, Home.from_env(os.environ), server)
+        lab = Lab(tmp_path, Home.from_env(os.environ), server, sources)
         yield lab
         for process in lab.started:
             with process:

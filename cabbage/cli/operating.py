@@ -7,6 +7,7 @@ from cabbage.cli.common import settings_from, tell
 from cabbage.hosting import Duties
 from cabbage.progress import displaying
 from cabbage.settings import environment
+from cabbage_agents.lineup import backbone_of
 from cabbage_infra.errors import InputError
 from cabbage_infra.home import Home
 from cabbage_infra.servers import local
@@ -39,12 +40,20 @@ def down(_arguments: Namespace) -> int:
 
 def worker(arguments: Namespace) -> int:
     settings, services = settings_from(arguments), sorted(set(arguments.services))
-    if "runner" in services and not settings.models:
-        raise InputError("A runner needs the models that it serves: --model provider/model.")
+    evaluated = settings.evaluated()
+    own = {
+        "runner": [name for name in evaluated if not backbone_of(name)],
+        "agents": [name for name in evaluated if backbone_of(name)],
+    }
+    if "runner" in services and not own["runner"]:
+        teams_too = " Teams are served by `cabbage worker agents`." * bool(own["agents"])
+        raise InputError(f"A runner needs the models that it serves: --model provider/model.{teams_too}")
+    if "agents" in services and not own["agents"]:
+        raise InputError("The agent service needs the teams that it serves: --model agents/provider/model.")
     duties = Duties(
         services,
-        models=sorted(set(settings.models)) if "runner" in services else (),
-        judges=sorted(set(settings.judges or settings.models)) if "judge" in services else (),
+        models=[name for service in services for name in own.get(service, ())],
+        judges=sorted(set(settings.judges or own["runner"])) if "judge" in services else (),
     )
     served = "".join(
         f"; {role} {', '.join(names)}"

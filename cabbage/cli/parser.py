@@ -4,6 +4,7 @@ from argparse import SUPPRESS, Action, ArgumentParser
 
 from cabbage.cli.build_identify_flags import add_identify
 from cabbage.cli.build_procedures_flags import add_procedures
+from cabbage.cli.documents_flags import add_documents
 
 _PROTOCOLS = ("paper", "reference")
 _TYPES = ("choice", "short", "long", "procedure")
@@ -58,6 +59,10 @@ def build_parser() -> ArgumentParser:
     add_identify(builders)
     add_procedures(builders)
 
+    add_documents(command)
+    ask = command("ask", "asking", "have the agent team answer one question, with its sources")
+    _ask_flags(ask)
+
     runs = command("runs", "inspecting", "list the runs, newest first")
     status = command(
         "status", "inspecting", "show how far a run has come, and why it stopped", takes_run=True
@@ -98,20 +103,31 @@ def build_parser() -> ArgumentParser:
         "services",
         nargs="+",
         metavar="SERVICE",
-        choices=("ingest", "runner", "judge", "report"),
+        choices=("ingest", "runner", "agents", "judge", "report"),
         help="%(choices)s",
     )
     _names_flag(worker, "model", "a model to serve")
     _names_flag(worker, "judge", "a judge to serve (default: the models)")
 
-    for calling in (run, imported, rejudge, worker):
+    for teamed in (run, ask, worker):
+        teamed.add_argument(
+            "--offline", action="store_true", default=None, help="teams search only your own documents"
+        )
+    for teamed in (run, worker):
+        teamed.add_argument(
+            "--ablations",
+            action="store_true",
+            default=None,
+            help="add each team's backbone, the team without each role, and a majority vote",
+        )
+    for calling in (run, imported, rejudge, ask, worker):
         calling.add_argument(
             "--concurrency", type=int, metavar="N", help="most calls in flight per model (16)"
         )
         calling.add_argument("--max-retries", type=int, metavar="N", help="for each call (6)")
-    for configured in (check, run, imported, rejudge, worker):
+    for configured in (check, run, imported, rejudge, ask, worker):
         configured.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win over it")
-    for printing in (demo, check, run, imported, runs, status, report, rejudge):
+    for printing in (demo, check, run, imported, ask, runs, status, report, rejudge):
         printing.add_argument("--json", action="store_true", help="print JSON")
     return parser
 
@@ -152,7 +168,7 @@ def _source_flags(command: ArgumentParser) -> None:
         "--keys", choices=_KEYS, help="how the answer names an option, where that is unclear"
     )
     reading.add_argument("--sheet", metavar="NAME", help="the worksheet to read")
-    reading.add_argument("--encoding", metavar="NAME", help="of CSV and TSV files, where it is unclear")
+    reading.add_argument("--encoding", metavar="NAME", help="of a text file, where it is unclear")
     reading.add_argument("--images", metavar="FOLDER", help="where the photos are; also a zip or tar file")
     for flag, summary in (
         ("--no-images", "ask without the photos"),
@@ -166,6 +182,18 @@ def _source_flags(command: ArgumentParser) -> None:
     hub.add_argument("--revision", metavar="REV", help="a commit, tag or branch (main)")
     hub.add_argument("--subset", metavar="NAME", help="of a data set that is named directly")
     hub.add_argument("--split", metavar="NAME", help="likewise (test, else validation, else the only one)")
+
+
+def _ask_flags(ask: ArgumentParser) -> None:
+    ask.add_argument("question", metavar="QUESTION")
+    _names_flag(ask, "model", "the team's backbone, as provider/model, or a team's name")
+    ask.add_argument(
+        "--image", dest="photos", action="append", default=[], metavar="FILE", help="may be repeated"
+    )
+    ask.add_argument("--location", metavar="PLACE", help="such as 'Ames, Iowa'")
+    ask.add_argument("--date", metavar="YYYY-MM-DD", help="when it was seen (today)")
+    ask.add_argument("--context", metavar="TEXT", help="what else the team should know")
+    ask.add_argument("--fresh", action="store_true", help="ask again, though an answer is recorded")
 
 
 def _import_flags(command: ArgumentParser) -> None:

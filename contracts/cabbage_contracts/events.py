@@ -9,6 +9,7 @@ from cabbage_contracts.base import Digest, ModelName, Token, Value, WireMessage
 from cabbage_contracts.calls import Candidate, Failure, ModelSpec, Prompt, Reply, Role
 from cabbage_contracts.protocols import Protocol
 from cabbage_contracts.runs import Attempt, JudgeStyle, Outcome, PlannedQuestion, RunSpec, Slot
+from cabbage_contracts.teams import DocumentIndex, Passage, TeamOutcome
 
 Unusable = Literal["refused", "cut_off", "unreadable"]
 Method = Literal["logprobs", "sampled", "stated", "unusable"]
@@ -90,9 +91,56 @@ class AnswerGiven(CallRecorded):
     repeat: int
     options: tuple[str, ...] = Field((), description="In the order asked: A, B, C and so on.")
     imported_from: str | None = Field(None, description="The file and row of an answer made elsewhere.")
+    team: TeamOutcome | None = Field(
+        None, description="If so, its steps were the calls, and it adds up their use."
+    )
 
     def subject(self) -> str:
         return subjects.answer(self.key)
+
+
+class TeamStep(Event):
+    """Written once for each key, so that whoever takes a question over goes on from here."""
+
+    key: Digest
+    answer_key: Digest
+    team: ModelName
+    step: str = Field(description="Its name, which no other step of that answer has.")
+
+    def subject(self) -> str:
+        return subjects.step(self.key)
+
+
+class AgentReplied(TeamStep, CallRecorded):
+    """The raw reply of one member of a team."""
+
+    type: Literal["agent.replied.v1"] = "agent.replied.v1"
+    role: str = Field(description="retriever, reflector, answerer, improver or voter.")
+
+
+class ToolUsed(TeamStep):
+    """What a tool found for a team, or why it failed."""
+
+    type: Literal["tool.used.v1"] = "tool.used.v1"
+    tool: str
+    query: str
+    passages: tuple[Passage, ...] = ()
+    blocked: int = Field(
+        0, ge=0, lt=2**31, description="How many more were from a blocked site, or too recent."
+    )
+    failure: str | None = None
+    cached: bool = False
+    seconds: float | None = None
+
+
+class DocumentsIndexed(Event):
+    """The last of these names the index that teams search."""
+
+    type: Literal["documents.indexed.v1"] = "documents.indexed.v1"
+    index: DocumentIndex
+
+    def subject(self) -> str:
+        return subjects.INDEXES.subjects[0]
 
 
 class JudgeReplied(CallRecorded):
@@ -217,6 +265,9 @@ EVENTS: tuple[type[Event], ...] = (
     CancelRequested,
     AttemptEnded,
     AnswerGiven,
+    AgentReplied,
+    ToolUsed,
+    DocumentsIndexed,
     JudgeReplied,
     ReplyDiscarded,
     WorkFailed,

@@ -34,6 +34,7 @@ class Question(Value):
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
     preamble: str | None = Field(None, description="What its task says before each question.")
     absent_images: int = Field(0, ge=0, description="How many images it has in its source, but not here.")
+    withheld_date: str | None = Field(None, description="Its date, where no model is to be told it.")
 
     @property
     def image_count(self) -> int:

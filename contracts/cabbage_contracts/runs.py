@@ -12,6 +12,7 @@ from cabbage_contracts.base import Digest, ModelName, Token, Value, digest
 from cabbage_contracts.calls import ModelSpec
 from cabbage_contracts.protocols import Protocol
 from cabbage_contracts.questions import JUDGED_TYPES, Question, QuestionType
+from cabbage_contracts.teams import TeamSpec
 
 JudgeStyle = Literal["full", "simple"]
 Outcome = Literal["complete", "incomplete", "interrupted", "cancelled"]
@@ -144,7 +145,9 @@ class RunSpec(Value):
     generations: tuple[Generation, ...] = ()
     answers_from: Token | None = Field(None, description="Take that run's answers, and ask for none.")
     accepted_missing: int = Field(0, description="How many answers and verdicts the run is complete without.")
+    teams: dict[ModelName, TeamSpec] = Field(default_factory=dict, description="The models that are teams.")
     imported: Digest | None = Field(None, description="Of answers made elsewhere; no model is asked for any.")
+    skipped_answers: int = Field(0, description="Bad rows of imported tables that were left out on request.")
 
     @property
     def run_id(self) -> str:

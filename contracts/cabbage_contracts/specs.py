@@ -25,7 +25,9 @@ CHANNELS: dict[str, tuple[str, str, tuple[type[WireMessage], ...]]] = {
     "questions": (subjects.question_page("{manifest}", "{page}"), "ingest", (events.QuestionsIngested,)),
     "runs": (subjects.run_spec("{run}"), "ingest", (events.RunPlanned,)),
     "life": (subjects.run_life("{run}"), "ingest", _LIFE),
-    "answers": (subjects.answer("{key}"), "runner", (events.AnswerGiven,)),
+    "answers": (subjects.answer("{key}"), "runner or agents", (events.AnswerGiven,)),
+    "steps": (subjects.step("{key}"), "agents", (events.AgentReplied, events.ToolUsed)),
+    "indexes": (subjects.INDEXES.subjects[0], "cabbage index", (events.DocumentsIndexed,)),
     "runnerNotes": (subjects.run_log("answer", "{run}"), "runner", _NOTES),
     "judgeReplies": (subjects.verdict("{key}"), "judge", (events.JudgeReplied,)),
     "scores": (

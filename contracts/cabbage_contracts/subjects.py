@@ -20,7 +20,9 @@ ANSWERS = Stream("CABBAGE_ANSWERS", ("cabbage.answers.given.*",))
 VERDICTS = Stream("CABBAGE_VERDICTS", ("cabbage.verdicts.given.*",))
 OUTCOMES = Stream("CABBAGE_OUTCOMES", ("cabbage.*.log.*",))
 QUARANTINE = Stream("CABBAGE_QUARANTINE", ("cabbage.quarantine",))
-LOG = (RUNS, QUESTIONS, ANSWERS, VERDICTS, OUTCOMES, QUARANTINE)
+STEPS = Stream("CABBAGE_STEPS", ("cabbage.answers.step.*",))
+INDEXES = Stream("CABBAGE_INDEXES", ("cabbage.documents.indexed",))
+LOG = (RUNS, QUESTIONS, STEPS, ANSWERS, VERDICTS, OUTCOMES, QUARANTINE, INDEXES)
 
 
 def run_spec(run: str) -> str:
@@ -37,6 +39,10 @@ def question_page(manifest: str, page: int | str) -> str:
 
 def answer(key: str) -> str:
     return f"cabbage.answers.given.{key}"
+
+
+def step(key: str) -> str:
+    return f"cabbage.answers.step.{key}"
 
 
 def verdict(key: str) -> str:

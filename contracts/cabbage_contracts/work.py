@@ -9,6 +9,7 @@ from cabbage_contracts.base import Digest, Token, Value, WireMessage
 from cabbage_contracts.calls import Failure, ModelSpec, Prompt
 from cabbage_contracts.events import AnswerScored
 from cabbage_contracts.runs import Attempt, RunSpec, Slot
+from cabbage_contracts.teams import Case, TeamSpec
 
 
 class Work(WireMessage):
@@ -36,6 +37,8 @@ class AskModel(Work):
     options: tuple[str, ...] = ()
     generation: int = 0
     failed_before: bool = Field(False, description="If so, failing again is no sign of an outage.")
+    team: TeamSpec | None = Field(None, description="Only where the model is a team of agents.")
+    case: Case | None = Field(None, description="Likewise.")
 
     def subject(self) -> str:
         return subjects.ASKING.subject(self.attempt.pool, subjects.lane_of(self.model.name), self.attempt.run)

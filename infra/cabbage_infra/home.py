@@ -43,6 +43,10 @@ class Home:
         return self.path / "unpacked"
 
     @property
+    def tool_cache(self) -> Path:
+        return self.path / "tools"
+
+    @property
     def latest_run(self) -> Path:
         return self.path / "latest-run"
 

@@ -9,7 +9,14 @@ from weakref import WeakValueDictionary
 from cabbage_contracts.base import digest
 from cabbage_contracts.calls import FailureCause, Reply, Role
 from cabbage_contracts.codec import UnreadableError
-from cabbage_contracts.events import CallRecorded, CapabilityLearnt, ModelHalted, ReplyDiscarded, WorkFailed
+from cabbage_contracts.events import (
+    CallRecorded,
+    CapabilityLearnt,
+    Event,
+    ModelHalted,
+    ReplyDiscarded,
+    WorkFailed,
+)
 from cabbage_contracts.runs import SHARED_POOL, Attempt
 from cabbage_contracts.subjects import Stream
 from cabbage_contracts.work import AskModel, CallRetrying, JudgeAnswer, ScoreAnswer
@@ -18,6 +25,7 @@ from cabbage_infra.models.endpoint import Endpoint
 from cabbage_infra.models.interface import CallError, CallWatcher, Completion, ModelRequest
 
 R = TypeVar("R", bound=CallRecorded)
+E = TypeVar("E", bound=Event)
 
 # A judge's prompt holds a question and a reply, and its own reply joins them in one 1 MB event.
 _MAX_REPLY_BYTES = 200_000
@@ -126,7 +134,7 @@ class PaidCalls:
         )
 
 
-async def recorded_call(bus: Bus, stream: Stream, subject: str, kind: type[R]) -> R | None:
+async def recorded_call(bus: Bus, stream: Stream, subject: str, kind: type[E]) -> E | None:
     try:
         return await bus.last(stream, subject, kind)
     except UnreadableError as error:

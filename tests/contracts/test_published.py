@@ -18,6 +18,11 @@ SCHEMAS = REPOSITORY / "contracts/schemas"
 # Frozen: add a folder for a new version, and never edit one. Their figures come from test doubles.
 RELEASES = sorted((REPOSITORY / "tests/data/released").iterdir())
 
+SETTINGS = {
+    "v1": {"judges": "openai/j", "repeats": 2},
+    "v1-teams": {"models": ["agents/openai/m", "agents-vote/openai/m"], "offline": True},
+}
+
 
 def stored(release, name):
     lines = map(json.loads, (release / name).read_text().splitlines())
@@ -73,7 +78,7 @@ def test_a_released_log_gives_its_figures_and_its_replies_are_not_paid_for_again
     # Under another task's name it is a new run, which must arrive at the same keys.
     renamed = lab.folder / "renamed.jsonl"
     renamed.write_text((release / "quiz.jsonl").read_text().replace("leaf.jpg", str(release / "leaf.jpg")))
-    again = lab.run(renamed, judges="openai/j", repeats=2)
+    again = lab.run(renamed, **SETTINGS[release.name])
 
     assert reported["status"] == frozen["status"]
     assert all(

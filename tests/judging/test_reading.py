@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from cabbage_contracts.calls import Reply
 from cabbage_contracts.questions import Question
-from cabbage_judge.matching import chose_rightly, matches_exactly, normalise
+from cabbage_infra.replies.normalising import normalise
+from cabbage_judge.matching import chose_rightly, matches_exactly
 from cabbage_judge.scoring import Reading, read_reply
 
 OPTIONS = ("Rust", "Powdery mildew", "Late blight", "Botrytis cinerea")

@@ -12,6 +12,7 @@ import cabbage
 from cabbage import operations
 from cabbage_infra.home import Home
 from tests.support.model_server import ModelServer
+from tests.support.source_server import SourceServer
 
 COMMAND = Path(sys.executable).with_name("cabbage")
 REPOSITORY = Path(__file__).parents[2]
@@ -36,6 +37,7 @@ class Lab:
     folder: Path
     home: Home
     server: ModelServer
+    sources: SourceServer
     started: list = field(default_factory=list)
 
     def write(self, rows, name="quiz.jsonl"):

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from cabbage_infra.errors import ServiceError
 
-BUCKETS = ("images",)
+BUCKETS = ("images", "indexes")
 """Every bucket in use. `cabbage up` and `cabbage down` copy them all."""
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")

@@ -110,10 +110,10 @@ class _Line:
 
     async def complete(self, request: ModelRequest, watcher: CallWatcher) -> Completion:
         gates = (self._first_call, self._first_logprobs) if request.want_logprobs else (self._first_call,)
-        call = _Call(request, watcher, self._cohort, gates)
+        call = _Call(request, watcher, self._cohort, () if request.is_twin else gates)
         halted = False
         try:
-            for gate in gates:
+            for gate in call.gates:
                 await call.cohort.wait(partial(gate.enter, call))
             await call.cohort.wait(self._slots.acquire)
             try:
@@ -126,7 +126,7 @@ class _Line:
                 self._halt(call.cohort, error)
             raise
         finally:
-            for gate in gates:
+            for gate in call.gates:
                 gate.leave(call, close_again=halted)
 
     def _halt(self, cohort: Cohort, error: CallError) -> None:

@@ -17,6 +17,8 @@ class ModelRequest:
     may_probe: bool = False
     # If so, failing again is no sign of an outage.
     failed_before: bool = False
+    # If so, it is the twin of a call made at the same time, and doesn't wait for that one to prove the key.
+    is_twin: bool = False
     # Makes in-process sampling repeatable. It is not sent to servers.
     seed: int = 0
 

@@ -25,6 +25,8 @@ async def ask_model(bus: Bus, ledger: Ledger, model: ModelSpec, history: Sequenc
     """Feed one model's lane at the pace that it is emptied, so no model waits for another."""
     spec, attempt = ledger.spec, ledger.attempt
     lane = subjects.lane_of(model.name)
+    seats = spec.teams[model.name].seats.values() if model.name in spec.teams else ()
+    needed = {("answer", member.name) for member in (model, *seats)}
     await ensure_lane(bus, subjects.ASKING, attempt.pool, lane)
     await _let_earlier_runs_ask(bus, ledger, model, history)
     for number in range(len(spec.manifest.page_starts)):
@@ -39,7 +41,7 @@ async def ask_model(bus: Bus, ledger: Ledger, model: ModelSpec, history: Sequenc
             while lacking and await backlog(bus, attempt, lane) >= _BACKLOG:
                 await asyncio.sleep(_LOOK_SECONDS)
             # A halted model is asked nothing more, but what it answered for other runs still counts.
-            route = _reuse if ("answer", model.name) in ledger.halted else _queue
+            route = _reuse if ledger.halted & needed else _queue
             await asyncio.gather(*(route(bus, work) for work in lacking))
 
 
@@ -65,7 +67,8 @@ async def _let_earlier_runs_ask(
     def asks_the_same(other: RunSpec) -> bool:
         spec = ledger.spec
         alike = (other.manifest, other.seed, other.protocol) == (spec.manifest, spec.seed, spec.protocol)
-        return alike and model in other.models and not other.answers_from
+        same_team = other.teams.get(model.name) == spec.teams.get(model.name)
+        return alike and model in other.models and same_team and not other.answers_from
 
     async def began_earlier(run: str) -> bool:
         sequence, last = await last_life_event(bus, run)

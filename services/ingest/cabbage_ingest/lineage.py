@@ -90,6 +90,7 @@ def _extends(spec: RunSpec, earlier: RunSpec) -> bool:
         and earlier.imported == spec.imported
         and earlier.repeats <= spec.repeats
         and all(model in spec.models for model in earlier.models)
+        and all(spec.teams.get(name) == team for name, team in earlier.teams.items())
         and all(judge in spec.judges for judge in earlier.judges)
         and earlier.generations == tuple(g for g in spec.generations if g.model in _names(earlier))
     )

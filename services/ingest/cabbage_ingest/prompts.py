@@ -7,6 +7,7 @@ from cabbage_contracts.calls import Message, Prompt
 from cabbage_contracts.protocols import RULES
 from cabbage_contracts.questions import LETTERS, Question
 from cabbage_contracts.runs import Attempt, RunSpec, Slot
+from cabbage_contracts.teams import AnswerKind, Case, day_of
 from cabbage_contracts.work import AskModel
 from cabbage_ingest.shuffling import shown_options
 
@@ -36,21 +37,37 @@ def ask(
     shuffles = RULES[spec.protocol].shuffles_options
     options = shown_options(question, spec.seed, slot.repeat) if shuffles else question.options
     prompt, generation = answer_prompt(question, options), spec.generation(slot.model, slot.row)
+    team = spec.teams.get(model.name)
+    case = case_of(question, options) if team else None
     return AskModel(
         attempt=attempt,
         cause=cause,
         slot=slot,
-        key=digest("answer", prompt, model, slot.repeat, generation),
+        key=digest("answer", prompt, model, slot.repeat, generation, *([team, case] if team else [])),
         model=model,
         prompt=prompt,
         options=options,
         generation=generation,
         failed_before=failed_before,
+        team=team,
+        case=case,
+    )
+
+
+def case_of(question: Question, options: tuple[str, ...]) -> Case:
+    return Case(
+        posed=question.posed,
+        kind=_kind_of(question),
+        options=options,
+        images=tuple(image.blob for image in question.images),
+        location=question.location,
+        date=question.date,
+        not_after=day_of(question.date or question.withheld_date),
     )
 
 
 def answer_prompt(question: Question, options: tuple[str, ...]) -> Prompt:
-    kind = "several" if question.type == "choice" and len(question.answers) > 1 else question.type
+    kind = _kind_of(question)
     preamble, answer_format = _WORDING[kind]
     count = len(question.images)
     paragraphs = [
@@ -68,6 +85,10 @@ def answer_prompt(question: Question, options: tuple[str, ...]) -> Prompt:
         images=tuple(image.blob for image in question.images),
     )
     return Prompt(messages=(message,), reply_schema=_reply_schema(kind, len(options)))
+
+
+def _kind_of(question: Question) -> AnswerKind:
+    return "several" if question.type == "choice" and len(question.answers) > 1 else question.type
 
 
 def _reply_schema(kind: str, option_count: int) -> dict[str, JsonValue]:

@@ -1,37 +1,10 @@
 """Whether an answer is right, where no judge is needed to say."""
 
-import re
-import string
-import unicodedata
 from collections.abc import Collection
 
 from cabbage_contracts.protocols import Protocol
 from cabbage_contracts.questions import Question
-
-# Only before another word, so that "vitamin A" keeps its letter.
-_ARTICLE = re.compile(r"\b(?:a|an|the) (?=\S)")
-_ANNOUNCEMENT = re.compile(r"^the answer is\b ?")
-# Stripping these would make 6.5 equal 65, -2 equal 2, and <5 equal >5.
-_PART_OF_A_NUMBER = re.compile(r"((?<=\d)[./:^-](?=\d)|(?<![\w.])[.-](?=\d)|[<>]=?(?=[\d.-]))")
-_DASHES = str.maketrans("\u2010\u2011\u2012\u2013\u2014\u2212", "------")
-_NUMBER_SPELLINGS = (
-    (re.compile(r"(?<=\d),(?=\d)(?!\d{3}\b)"), "."),
-    (re.compile(r"(?<=\d) ?- ?(?=\d)"), "-"),
-    (re.compile(r"(?<=[<>=]) (?=[\d.-])"), ""),
-)
-_EXPONENT = re.compile(r"(?<=[0-9])(?=[⁰¹²³⁴-⁹])")
-
-
-def normalise(text: str, protocol: Protocol) -> str:
-    text = " ".join(unicodedata.normalize("NFKC", _EXPONENT.sub("^", text)).casefold().split())
-    if protocol == "reference":
-        return _ANNOUNCEMENT.sub("", " ".join(_without_punctuation(text).split()))
-    text = text.translate(_DASHES)
-    for spelling, usual in _NUMBER_SPELLINGS:
-        text = spelling.sub(usual, text)
-    parts = _PART_OF_A_NUMBER.split(text)
-    parts[::2] = map(_without_punctuation, parts[::2])
-    return _ARTICLE.sub("", " ".join("".join(parts).split()))
+from cabbage_infra.replies.normalising import normalise
 
 
 def matches_exactly(question: Question, answer: str, protocol: Protocol) -> bool:
@@ -45,7 +18,3 @@ def chose_rightly(question: Question, chosen: Collection[str]) -> bool:
     if set(chosen) == set(question.answers):
         return True
     return len(question.answers) == len(chosen) == 1 and set(chosen) <= set(question.accepted_answers)
-
-
-def _without_punctuation(text: str) -> str:
-    return "".join(c for c in text if c not in string.punctuation and unicodedata.category(c)[0] != "P")

@@ -1,8 +1,6 @@
 """What a judge is asked. The rubric leads in a message of its own, where prefix caches can hit."""
 
-import hashlib
 import json
-import re
 from collections.abc import Mapping
 
 from pydantic import JsonValue
@@ -10,12 +8,12 @@ from pydantic import JsonValue
 from cabbage_contracts.calls import Message, Prompt
 from cabbage_contracts.questions import Question
 from cabbage_contracts.runs import Criterion, Rubric
+from cabbage_infra.quoting import defused, set_off
 
 SHARED_ANALYSES = ("question_analysis", "expert_analysis")
 
 _TEXT: JsonValue = {"type": "string"}
 _SCORE: dict[str, JsonValue] = {"type": "integer", "enum": [1, 2, 3, 4, 5]}
-_TURN_MARKER = re.compile(r"<(?=[|\uff5c]|/?s>|(?:start|end)_of_\w+>)|\[(?=/?INST\])")
 
 
 def score_key(criterion: Criterion) -> str:
@@ -60,7 +58,7 @@ def verdict_prompt(
     if analyses:
         case.append(f"Notes on the question: {analyses['question_analysis']}")
         case.append(f"Notes on the expert's answer: {analyses['expert_analysis']}")
-    case.append(_set_off(candidate))
+    case.append(f"The candidate's answer:\n{set_off('candidate', candidate)}")
     scores = set(map(score_key, rubric.criteria))
     fields = {key: _SCORE if key in scores else _TEXT for key in steps}
     return _prompt("\n\n".join(instructions), "\n\n".join(case), fields)
@@ -71,7 +69,7 @@ def simple_prompt(rubric: Rubric, criterion: Criterion, question: Question, cand
 
     def case(posed: str, expert: str, answer: str) -> str:
         # As one quoted line, an answer can't start a case or a score of its own.
-        quoted = json.dumps(" ".join(_defused(answer).split()), ensure_ascii=False)
+        quoted = json.dumps(" ".join(defused(answer).split()), ensure_ascii=False)
         return f"{posed}\nExpert answer: {' '.join(expert.split())}\nCandidate answer: {quoted}\nScore:"
 
     turns = []
@@ -89,17 +87,6 @@ def simple_prompt(rubric: Rubric, criterion: Criterion, question: Question, cand
     turns[0] = f"{criterion.description} {scale}\n\n{turns[0]}"
     messages = (Message(role="assistant" if n % 2 else "user", text=text) for n, text in enumerate(turns))
     return Prompt(messages=tuple(messages), reply_schema=_SCORE)
-
-
-def _set_off(candidate: str) -> str:
-    # A text can't contain its own hash, so it can't close the tag.
-    tag = f"candidate-{hashlib.sha256(candidate.encode()).hexdigest()[:16]}"
-    return f"The candidate's answer:\n<{tag}>\n{_defused(candidate)}\n</{tag}>"
-
-
-def _defused(text: str) -> str:
-    """Self-hosted servers would read a marker such as `<|im_end|>` as the end of our turn."""
-    return _TURN_MARKER.sub(r"\g<0> ", text)
 
 
 def _question_and_expert(question: Question) -> str:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from cabbage_contracts.base import well_formed
 from cabbage_contracts.calls import Candidate
 from cabbage_contracts.events import CriterionScore
+from cabbage_infra.replies.json_text import end_of_thinking, objects_with
 from cabbage_judge.distributions import from_logprobs, from_scores
-from cabbage_judge.json_text import end_of_thinking, objects_with
 
 _SCORE = re.compile(r"\s*([1-5])(?:\.0+)?\s*")
 _BARE_SCORE = re.compile(r"[\s*\"]*(?:(?:score|rating)[\s*:]*)?([1-5])(?: ?/ ?5)?[\s*\".]*", re.IGNORECASE)

@@ -93,6 +93,7 @@ def report_on(
             *notes_on(connection, view, results),
             *notes_on_tools(uses),
             *notes_on_tasks(tasks, imported=spec.imported is not None),
+            *[f"Imported answers skipped as invalid: {spec.skipped_answers:,}."] * bool(spec.skipped_answers),
             *notes_on_breakdowns(tasks, breakdowns),
         ),
         imported=spec.imported is not None,

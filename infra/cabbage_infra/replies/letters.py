@@ -29,6 +29,13 @@ _DISMISSAL = re.compile(r"\W*[A-Z][.:)]?[\w ]{0,40} (?:is|are) (?:not|wrong|inco
 _HEDGE = re.compile(r"\b(?:or|possibly|perhaps|maybe|but)\b|/")
 
 
+def chosen_letters(parts: Sequence[str], options: Sequence[str], several: bool) -> str | None:
+    """`read_letters` for an answer in parts, each of which must be clear."""
+    each = [read_letters(part, options, several) for part in parts]
+    letters = "".join(sorted(set("".join(filter(None, each)))))
+    return letters if each and all(each) and (several or len(letters) == 1) else None
+
+
 def read_letters(text: str, options: Sequence[str], several: bool) -> str | None:
     """The chosen letters in alphabetical order, all of them among those offered."""
     letters = _find(_DECORATION.sub("", text).strip(), options, several)

@@ -1,0 +1,90 @@
+"""The ask command."""
+
+import shutil
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from textwrap import fill
+
+from cabbage import asking
+from cabbage.cli.common import print_json, settings_from, tell
+from cabbage.cli.main import INCOMPLETE
+from cabbage.progress import displaying
+from cabbage.settings import environment
+from cabbage_agents.lineup import backbone_of
+from cabbage_contracts.events import AnswerGiven
+from cabbage_contracts.teams import StepNote, TeamOutcome
+from cabbage_infra.errors import InputError
+from cabbage_report.plain_text import one_line
+
+_LIMITS = {"drafts": "it sent back every draft, and this is the best", "calls": "the budget of calls ran out"}
+_WIDEST = 100
+
+
+def ask(arguments: Namespace) -> int:
+    settings = settings_from(arguments)
+    if len(settings.models) != 1:
+        raise InputError("Name one model with --model provider/model.")
+    [name] = settings.models
+    team = name if backbone_of(name) is not None else f"agents/{name}"
+    settings = settings.model_copy(update={"models": (team,), "judges": (), "ablations": False})
+    question = asking.question_of(arguments.question, arguments.context, arguments.location, arguments.date)
+    with displaying():
+        given = asking.ask(question, arguments.photos, settings, environment(), _show, fresh=arguments.fresh)
+    assert given.team
+    if arguments.json:
+        print_json(_as_json(given, given.team, arguments.photos))
+    else:
+        tell("")
+        print(*_as_text(given.team, arguments.photos), sep="\n")
+    return 0 if given.team.answer else INCOMPLETE
+
+
+def _show(note: StepNote) -> None:
+    who = note.by if note.role == "tool" else note.role.capitalize()
+    score = "" if note.score is None else f"({note.score:.2f}) "
+    failed = "failed: " * (note.role == "tool" and not note.passed)
+    line = one_line(f"{who:<10} {score}{failed}{note.summary}")
+    width = shutil.get_terminal_size().columns
+    tell(f"{line[: width - 3]}..." if sys.stderr.isatty() and len(line) > width else line)
+
+
+def _as_json(given: AnswerGiven, outcome: TeamOutcome, photos: Sequence[str]) -> dict[str, object]:
+    fields = outcome.model_dump(mode="json", include={"answer", "approved", "limits", "reasoning", "steps"})
+    shown = enumerate(zip(photos, outcome.images, strict=False), 1)
+    return fields | {
+        "images": [{"number": number, "file": file, "shows": shows} for number, (file, shows) in shown],
+        "sources": [{"label": label, **p.model_dump(mode="json")} for label, p in outcome.sources.items()],
+        "model": given.model.name,
+        "usage": given.reply.usage.model_dump(),
+        "key": given.key,
+    }
+
+
+def _as_text(outcome: TeamOutcome, photos: Sequence[str]) -> Iterator[str]:
+    width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else sys.maxsize
+
+    def wrapped(text: str, indent: str = "") -> str:
+        return fill(
+            one_line(text), width, initial_indent=indent, subsequent_indent=indent * 2, break_long_words=False
+        )
+
+    if not outcome.answer:
+        yield "The team has no answer: its drafts were refused, cut off or unreadable. --fresh asks again."
+        return
+    yield from map(wrapped, outcome.answer.splitlines())
+    if photos:
+        yield "\nPhotos"
+        for number, (file, shows) in enumerate(zip(photos, outcome.images, strict=True), 1):
+            yield wrapped(f"{number}. {file}: {shows or '(the team said nothing of it)'}", "  ")
+    yield "\nSources" if outcome.sources else "\nSources: none cited, so this is the model's own knowledge."
+    for label, passage in outcome.sources.items():
+        parts = (passage.title, passage.source, str(passage.date or ""))
+        yield wrapped(f"[{label}] {', '.join(dict.fromkeys(filter(None, parts)))}", "  ")
+    yield ""
+    if outcome.approved is None:
+        yield "Not checked: this team has no Improver."
+    elif outcome.approved:
+        yield "Approved by the Improver, which is a model too."
+    else:
+        yield wrapped(f"NOT approved by the Improver: {_LIMITS[outcome.limits[-1]]}.")

@@ -1,0 +1,38 @@
+"""What passes. Models only rate; sums and thresholds are computed here."""
+
+from collections.abc import Mapping
+from math import fsum
+
+from cabbage_agents.state import Round, State
+from cabbage_contracts.teams import Gate, TeamSpec
+
+# So that ratings which reach a threshold exactly are not let down by floating point.
+_DIGITS = 9
+
+
+def weighted(gate: Gate, ratings: Mapping[str, int]) -> float:
+    total = fsum(criterion.weight * (ratings[criterion.name] - 1) / 4 for criterion in gate.criteria)
+    return round(total / fsum(criterion.weight for criterion in gate.criteria), _DIGITS)
+
+
+def objections(team: TeamSpec, state: State, round_: Round) -> list[str]:
+    """Why a round's draft is sent back, as far as is known yet."""
+    draft, review = state.draft_of(round_), round_.review
+    if draft is None:
+        return ["No answer could be read from it. Keep to the format."]
+    if false := state.false_citations(draft):
+        return [f"It cites {', '.join(false)}, which is not among the evidence."]
+    if review is None:
+        return []
+    if review.score is None:
+        return ["Its review was unreadable. Check it again yourself."]
+    found = [
+        f"It {'contradicts' if verdict == 'contradicted' else 'ignores'} image {number}, which shows: {shows}"
+        if verdict
+        else f"Nobody confirmed that it accounts for image {number}."
+        for number, ((shows, verdict), own) in enumerate(zip(review.images, draft.images, strict=True), 1)
+        if verdict != "accounted for" or not own
+    ]
+    if review.score < team.approval.threshold:
+        found.append(f"It scored {review.score:.2f}, and {team.approval.threshold:.2f} is needed.")
+    return found

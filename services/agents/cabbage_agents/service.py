@@ -1,0 +1,210 @@
+"""The agent service: takes the Manager's steps, each recorded once, until it stops."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from cabbage_agents.briefs import brief_for
+from cabbage_agents.documents import Library
+from cabbage_agents.hearing import fact_of
+from cabbage_agents.manager import Stop, decide
+from cabbage_agents.outcomes import as_reply, best_draft, note_on, outcome_of
+from cabbage_agents.state import State, evolve
+from cabbage_agents.steps import Step
+from cabbage_agents.tools.interface import Query
+from cabbage_agents.tools.toolbox import Toolbox
+from cabbage_contracts import subjects
+from cabbage_contracts.base import digest
+from cabbage_contracts.calls import Reply, Usage
+from cabbage_contracts.codec import UnreadableError
+from cabbage_contracts.events import AgentReplied, AnswerGiven, ToolUsed
+from cabbage_contracts.subjects import Stream
+from cabbage_contracts.teams import DOCUMENTS, Case, StepNote, TeamSpec, day_of
+from cabbage_contracts.work import AskModel
+from cabbage_infra.answering import answering_lane, images_of
+from cabbage_infra.blobs import BlobStore
+from cabbage_infra.bus.client import Bus, now
+from cabbage_infra.bus.worker import Lane
+from cabbage_infra.errors import ServiceError
+from cabbage_infra.models.interface import CallError, ModelRequest
+from cabbage_infra.paid_calls import PaidCalls, recorded_call
+
+E = TypeVar("E", ToolUsed, AnswerGiven)
+
+
+@dataclass(frozen=True)
+class Agents:
+    """What one worker has for its teams."""
+
+    bus: Bus
+    blobs: BlobStore
+    calls: Mapping[str, PaidCalls]  # by model
+    toolbox: Toolbox
+    library: Library
+
+    def lane(self, team: str, slots: int) -> Lane[AskModel]:
+        return answering_lane(self.bus, team, self.answer, slots)
+
+    async def answer(
+        self, work: AskModel, on_step: Callable[[StepNote], None] = lambda _: None
+    ) -> AnswerGiven:
+        """Raises `CallError`, after which the same work goes on from its last step."""
+        if work.team is None or work.case is None:
+            raise UnreadableError("a team's work needs `team` and `case`")
+        if recorded := await recorded_call(
+            self.bus, subjects.ANSWERS, subjects.answer(work.key), AnswerGiven
+        ):
+            for note in recorded.team.steps if recorded.team else ():
+                on_step(note)
+            return recorded
+        await self._check_equipped(work.team)
+        images = await images_of(self.blobs, work.case.images)
+        given = await _Conference(self, work, work.team, work.case, images).hold(on_step)
+        return await _first_recorded(self.bus, subjects.ANSWERS, given)
+
+    async def aclose(self) -> None:
+        self.library.close()
+        await self.toolbox.aclose()
+
+    async def _check_equipped(self, team: TeamSpec) -> None:
+        """A team that did without would give another answer under the same key."""
+        if lacking := {seat.name for seat in team.seats.values()} - self.calls.keys():
+            raise CallError(
+                "setup", f"This worker doesn't serve {min(lacking)}. Give it the run's config file."
+            )
+        if lacking := team.tools.keys() - {DOCUMENTS, *self.toolbox.descriptions}:
+            raise CallError(
+                "setup", f"This worker lacks the tool {min(lacking)}. Install it, or drop --offline."
+            )
+        if team.index:
+            try:
+                await self.library.ready(team.index)
+            except ServiceError as error:
+                raise CallError("storage", str(error)) from error
+
+
+@dataclass
+class _Conference:
+    """One question. A step that is in the log is read from there, so a crash repeats none."""
+
+    agents: Agents
+    work: AskModel
+    team: TeamSpec
+    case: Case
+    images: Mapping[str, bytes]
+    _replies: dict[str, AgentReplied] = field(default_factory=dict)
+
+    async def hold(self, on_step: Callable[[StepNote], None]) -> AnswerGiven:
+        team, case, state, cause = self.team, self.case, State(), self.work.cause
+        notes: list[StepNote] = []
+        while not isinstance(steps := decide(team, case, state), Stop):
+            # A failure waits for the calls beside it, which are paid for and must be recorded.
+            events = await asyncio.gather(
+                *(self._take(s, state, cause) for s in steps), return_exceptions=True
+            )
+            for step, event in zip(steps, events, strict=True):
+                if isinstance(event, BaseException):
+                    raise event
+                fact = fact_of(team, case, state, step, event)
+                state, cause = evolve(team, state, step, fact), event.id
+                notes.append(note_on(team, state, step, fact, event))
+                on_step(notes[-1])
+        return self._answer(state, steps, notes, cause)
+
+    async def _take(self, step: Step, state: State, cause: str) -> AgentReplied | ToolUsed:
+        bus, key = self.agents.bus, digest("step", self.work.key, step.name)
+        place = {"key": key, "answer_key": self.work.key, "team": self.work.model.name, "step": step.name}
+        heading = place | {"id": f"step:{key}", "run": self.work.attempt.run, "cause": cause}
+        if step.kind == "search":
+            recorded = await recorded_call(bus, subjects.STEPS, subjects.step(key), ToolUsed)
+            return recorded or await _first_recorded(bus, subjects.STEPS, await self._search(state, heading))
+        self._replies[step.name] = await self.agents.calls[self.team.seats[step.seat].name].once(
+            subjects.STEPS, subjects.step(key), AgentReplied, lambda: self._ask(step, state, heading)
+        )
+        return self._replies[step.name]
+
+    async def _ask(self, step: Step, state: State, heading: Mapping[str, Any]) -> AgentReplied:
+        work, model = self.work, self.team.seats[step.seat]
+        prompt = work.prompt if step.kind == "vote" else brief_for(self.team, self.case, state, step)
+        request = ModelRequest(
+            model,
+            prompt,
+            self.images,
+            failed_before=work.failed_before,
+            is_twin=step.answerer == 2 and model.name == self.team.seats["answerer_1"].name,
+            seed=int(heading["key"][:8], 16),
+        )
+        reply = (await self.agents.calls[model.name].complete(work.attempt, request)).reply
+        return AgentReplied(
+            **heading,
+            at=now(),
+            generation=work.generation,
+            role=step.role,
+            model=model,
+            prompt=prompt,
+            reply=reply,
+        )
+
+    async def _search(self, state: State, heading: Mapping[str, Any]) -> ToolUsed:
+        team, case, plan, started = self.team, self.case, state.searches[-1].plan, time.monotonic()
+        assert plan.tool
+        query = Query(plan.query, case.location, day_of(case.date), case.not_after)
+        own = self.agents.library.tool(team.index) if team.index and plan.tool == DOCUMENTS else None
+        try:
+            found = await self.agents.toolbox.use(plan.tool, query, team.blocked_sites, tool=own)
+        except ServiceError as error:
+            raise CallError("storage", str(error)) from error
+        return ToolUsed(
+            **heading,
+            at=now(),
+            tool=plan.tool,
+            query=plan.query,
+            passages=found.passages,
+            blocked=found.blocked,
+            failure=found.failure,
+            cached=found.cached,
+            seconds=round(time.monotonic() - started, 3),
+        )
+
+    def _answer(self, state: State, stop: Stop, notes: Sequence[StepNote], cause: str) -> AnswerGiven:
+        work, replies = self.work, self._replies
+        outcome = outcome_of(self.team, self.case, state, stop, notes)
+        draft = best_draft(self.case, state, stop)
+        # With no usable draft, an Answerer's own words go to the judge, and are found unusable there.
+        source = replies[draft.step] if draft else replies.get("draft.1.0.1") or replies["vote.1"]
+        reply = Reply(
+            text=as_reply(self.case, outcome) if draft else source.reply.text,
+            finish=source.reply.finish,
+            usage=_total([replied.reply.usage for replied in replies.values()]),
+            sent=source.reply.sent,
+        )
+        return AnswerGiven(
+            id=f"answer:{work.key}",
+            run=work.attempt.run,
+            cause=cause,
+            at=now(),
+            key=work.key,
+            generation=work.generation,
+            model=work.model,
+            repeat=work.slot.repeat,
+            prompt=source.prompt,
+            options=work.options,
+            reply=reply,
+            team=outcome,
+        )
+
+
+async def _first_recorded(bus: Bus, stream: Stream, event: E) -> E:
+    if await bus.append(event, after=0):
+        return event
+    return await recorded_call(bus, stream, event.subject(), type(event)) or event
+
+
+def _total(usages: Sequence[Usage]) -> Usage:
+    """A count is unknown if any call's is."""
+    counts = {name: [getattr(usage, name) for usage in usages] for name in Usage.model_fields}
+    return Usage(
+        **{name: None if None in each else min(sum(each), 2**31 - 1) for name, each in counts.items()}
+    )
