@@ -88,7 +88,7 @@ class Indexer:
         name = _full_name(request.embedder) if request.embedder else DEFAULT_EMBEDDER if anew else None
         keeps = name is None or (own and own.name == name and not anew)
         embedder = self._embedder(own if keeps else None if name == NO_EMBEDDER else name)
-        draft.survey(request.roots, embedder and embedder.spec, replace=request.replace)
+        draft.survey(request.roots, embedder.spec if embedder else None, replace=request.replace)
         draft.read(embedder.window if embedder else Window(), self.guess)
         _check(draft.tally, request)
         if embedder:

@@ -67,7 +67,7 @@ def _downloaded(name: str, revision: str | None, env: Mapping[str, str]) -> Path
     offered = {file.rfilename for file in listing.siblings or ()}
     weights = next((file for file in WEIGHTS if file in offered), None)
     if not weights or TOKENIZER not in offered:
-        raise InputError(f"The embedder {name} lacks {_NEEDED}. Name an ONNX export of it.")
+        raise InputError(f"The embedder {name} must have both {_NEEDED}. Name an ONNX export of it.")
     _log.info("Downloading the embedder %s, once.", name)
     # The tokenizer comes last, so that a folder which has it is complete.
     for file in (*sorted(offered & {POOLING, *LENGTHS, f"{weights}_data"}), weights, TOKENIZER):

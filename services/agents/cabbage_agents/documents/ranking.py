@@ -15,7 +15,7 @@ class Weights(NamedTuple):
     meaning: float = 1
     words: float = 0.15
     pairs: float = 0.05
-    rare: float = 0.3
+    rare: float = 0.6
 
 
 class Matches(NamedTuple):
