@@ -20,11 +20,13 @@ from cabbage_contracts.runs import Attempt, Slot
 from cabbage_contracts.teams import StepNote
 from cabbage_contracts.work import AskModel
 from cabbage_infra.blobs import open_blobs
+from cabbage_infra.bus.topology import ensure_limits
 from cabbage_infra.errors import InputError, ServiceError
 from cabbage_infra.home import Home
 from cabbage_infra.models.endpoint import Endpoint
 from cabbage_infra.models.interface import CallError, StoppingError
 from cabbage_infra.models.providers import check_ready
+from cabbage_infra.paid_calls import PaidCalls
 from cabbage_infra.servers.local import use_servers
 from cabbage_ingest.cells import BadRowError, text_of
 from cabbage_ingest.dates import date_of
@@ -72,7 +74,9 @@ def ask(
         }
         async with connect(addresses, env) as site:
             work = await _work(site, settings, pictured, fresh)
-            agents = agents_at(site, settings, endpoints)
+            await ensure_limits(site.bus)
+            calls = {m: PaidCalls(site.bus, endpoints[m], "answer", settings.rate_of(m)) for m in members}
+            agents = agents_at(site, settings, calls)
             try:
                 return await agents.answer(work, on_step)
             finally:
@@ -101,11 +105,11 @@ async def _work(site: Installation, settings: Settings, question: Question, fres
     model = settings.model_spec(name)
     # Plain commands take the newest answer, and --fresh the first key that has none.
     for unanswered in count():
-        subject = subjects.answer(digest("asked", model, team, case, unanswered))
+        subject = subjects.answer(digest("asked", model, team.identity, case, unanswered))
         if not (await site.bus.last_raw(subjects.ANSWERS, subject))[0]:
             break
     generation = unanswered if fresh else max(unanswered - 1, 0)
-    key = digest("asked", model, team, case, generation)
+    key = digest("asked", model, team.identity, case, generation)
     attempt = Attempt(run=f"ask-{key[:10]}", number=1, pool="none")
     return AskModel(
         attempt=attempt,

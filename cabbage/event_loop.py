@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+FINISHING = "Letting the calls in flight finish. Ctrl-C again stops at once."
+
 _log = logging.getLogger("cabbage")
 
 

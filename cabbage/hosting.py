@@ -1,9 +1,14 @@
 """The one place that wires services together, for `run` and `worker` alike."""
 
 import asyncio
+import os
+import secrets
+import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 from faststream import FastStream
@@ -12,11 +17,16 @@ from cabbage.installation import Installation
 from cabbage.settings import Settings
 from cabbage_agents.lineup import backbone_of
 from cabbage_contracts import subjects
+from cabbage_contracts.calls import Role
+from cabbage_contracts.runs import SHARED_POOL
+from cabbage_contracts.work import WorkerSeen
 from cabbage_infra.blobs import open_blobs
+from cabbage_infra.bus.presence import Presence
 from cabbage_infra.bus.runs import RunLookup
 from cabbage_infra.bus.topology import ensure_pool
 from cabbage_infra.bus.worker import Lane, LaneWorker
 from cabbage_infra.models.endpoint import Endpoint
+from cabbage_infra.paid_calls import PaidCalls
 from cabbage_ingest.conductor import ingest_lane
 from cabbage_judge.service import judging_lane, scoring_lane
 from cabbage_report.service import follow
@@ -28,6 +38,11 @@ class Duties:
     services: Collection[str]
     models: Collection[str]
     judges: Collection[str]
+
+    @property
+    def only_answers(self) -> bool:
+        """If so, the worker makes do with a runner's NATS permissions."""
+        return {"runner", "agents"}.issuperset(self.services)
 
 
 class Host:
@@ -44,35 +59,44 @@ class Host:
         self._paying: list[asyncio.Task[None]] = []
         self._accounting: list[asyncio.Task[None]] = []
         self._endpoints: dict[str, Endpoint] = {}
+        self._workers: list[LaneWorker[Any]] = []
         self._closers: list[Callable[[], Awaitable[None]]] = []
 
     async def serve(self, duties: Duties, settings: Settings) -> None:
         site, bus = self._site, self._site.bus
-        await ensure_pool(bus, self.pool)
-        providers = settings.providers(site.env)
-        teams = list(filter(backbone_of, duties.models))
+        if not duties.only_answers:
+            await ensure_pool(bus, self.pool)
+        providers, teams = settings.providers(site.env), list(filter(backbone_of, duties.models))
         for name in {*settings.called_for(duties.models), *duties.judges}:
             self._endpoints[name] = Endpoint(name, providers, settings.concurrency_of(name), self._stopping)
+        presence = self._present(duties) if self.pool == SHARED_POOL else None
+
+        def calls(model: str, role: Role, lanes: list[str]) -> PaidCalls:
+            is_covered = partial(presence.is_covered, lanes, role == "judge") if presence else None
+            return PaidCalls(bus, self._endpoints[model], role, settings.rate_of(model), is_covered)
+
         paying: list[Lane[Any]] = []
         if "ingest" in duties.services:
             paying.append(ingest_lane(bus, self._stopping))
         if "runner" in duties.services:
             blobs = open_blobs(site.addresses.blobs_url)
             paying += [
-                runner_lane(bus, blobs, m, self._endpoints[m], settings.concurrency_of(m))
+                runner_lane(bus, blobs, m, calls(m, "answer", [m]), settings.concurrency_of(m))
                 for m in duties.models
                 if m not in teams
             ]
         if "agents" in duties.services and teams:
             from cabbage.teams import agents_at
 
-            agents = agents_at(site, settings, {m: self._endpoints[m] for m in settings.called_for(teams)})
+            agents = agents_at(
+                site, settings, {m: calls(m, "answer", teams) for m in settings.called_for(teams)}
+            )
             self._closers.append(agents.aclose)
             paying += [agents.lane(team, settings.concurrency_of(team)) for team in teams]
         if "judge" in duties.services:
             runs = RunLookup(bus)
             paying += [
-                judging_lane(bus, runs, j, self._endpoints[j], settings.concurrency_of(j))
+                judging_lane(bus, runs, j, calls(j, "judge", [j]), settings.concurrency_of(j))
                 for j in duties.judges
             ]
             self._accounting.append(self._start(scoring_lane(bus, runs), self._closing))
@@ -97,17 +121,35 @@ class Host:
         )
 
     def _start(self, lane: Lane[Any], until: asyncio.Event) -> "asyncio.Task[None]":
-        return self._group.create_task(LaneWorker(self._site.bus, self.pool, lane).serve(until))
+        self._workers.append(worker := LaneWorker(self._site.bus, self.pool, lane))
+        return self._group.create_task(worker.serve(until))
+
+    def _present(self, duties: Duties) -> Presence:
+        ourself = WorkerSeen(
+            worker=secrets.token_hex(6),
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            version=version("cabbage-eval"),
+            services=tuple(duties.services),
+            models=tuple(duties.models),
+            judges=tuple(duties.judges),
+        )
+        presence = Presence(
+            self._site.bus, ourself, lambda: sum(w.in_hand for w in self._workers), self._stopping
+        )
+        self._accounting.append(self._group.create_task(presence.keep(self._closing)))
+        return presence
 
 
 @asynccontextmanager
 async def hosted(site: Installation, pool: str, stopping: asyncio.Event) -> AsyncIterator[Host]:
     """A FastStream app that answers for a pool. Stopping it closes the bus, so use the bus inside."""
 
-    @site.broker.subscriber(subjects.ping(pool))
     async def still_here(_message: object) -> str:
         return "here"
 
+    if pool != SHARED_POOL:
+        site.broker.subscriber(subjects.ping(pool))(still_here)
     app = FastStream(site.broker, logger=None)
     await app.start()
     # Others take a pool that doesn't answer for dead, so the server must know of us before we use it.

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from cabbage_contracts.base import digest
 from cabbage_contracts.protocols import Protocol
+from cabbage_contracts.subjects import RUNNER_INBOX
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.connection import open_broker
 from cabbage_infra.bus.topology import ensure_log
@@ -87,12 +88,19 @@ class Installation:
 
 
 @asynccontextmanager
-async def connect(addresses: Addresses, env: Mapping[str, str]) -> AsyncIterator[Installation]:
+async def connect(
+    addresses: Addresses, env: Mapping[str, str], *, only_answers: bool = False
+) -> AsyncIterator[Installation]:
+    """With `only_answers`, it touches nothing that a runner's permissions forbid, and has no database."""
     replicas = env.get("CABBAGE_NATS_REPLICAS") or "1"
     if replicas not in ("1", "2", "3", "4", "5"):
         raise InputError("CABBAGE_NATS_REPLICAS must be a number from 1 to 5.")
-    async with open_broker(addresses.nats_url) as (broker, bus):
-        installation = Installation(addresses, env, broker, bus, await ensure_log(bus, int(replicas)))
+    async with open_broker(addresses.nats_url, env, RUNNER_INBOX if only_answers else "_INBOX") as (
+        broker,
+        bus,
+    ):
+        log = "" if only_answers else await ensure_log(bus, int(replicas))
+        installation = Installation(addresses, env, broker, bus, log)
         try:
             yield installation
         finally:

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
-from cabbage.event_loop import run_briefly, run_until_done
-from cabbage.hosting import Duties, hosted
+from cabbage.event_loop import FINISHING, run_briefly, run_until_done
 from cabbage.importing import staged_import
 from cabbage.installation import Installation, connect
 from cabbage.planning import check_names, staged
@@ -13,16 +12,13 @@ from cabbage.progress import Display, displaying
 from cabbage.running import see_through
 from cabbage.settings import Settings
 from cabbage.submitting import submit, submit_rejudging
-from cabbage_contracts.runs import SHARED_POOL, RunSpec
+from cabbage_contracts.runs import RunSpec
 from cabbage_infra.errors import InputError
 from cabbage_infra.home import Home
-from cabbage_infra.models.providers import check_ready
 from cabbage_infra.servers.local import Addresses, use_servers
 from cabbage_report.results import Report
 
 T = TypeVar("T")
-
-_FINISHING = "Letting the calls in flight finish. Ctrl-C again stops at once."
 
 
 class Interrupted(KeyboardInterrupt):
@@ -94,21 +90,6 @@ def rejudge(run: str, settings: Settings, env: Mapping[str, str], *, remote: boo
             )
 
 
-def work(duties: Duties, settings: Settings, env: Mapping[str, str], on_ready: Callable[[], None]) -> None:
-    """Serve the shared queues until interrupted."""
-
-    async def serve(stopping: asyncio.Event) -> None:
-        async with connect(addresses, env) as site, hosted(site, SHARED_POOL, stopping) as host:
-            await host.serve(duties, settings)
-            on_ready()
-            await stopping.wait()
-
-    for name in (*settings.called_for(duties.models), *duties.judges):
-        check_ready(name, settings.providers(env))
-    with displaying(), use_servers(Home.from_env(env), env, busy=True) as addresses:
-        run_until_done(serve, _FINISHING)
-
-
 def inspect(env: Mapping[str, str], look: Callable[[Installation], Awaitable[T]]) -> T:
     """Do something with the installation that calls no model."""
 
@@ -132,7 +113,7 @@ def _to_report(
         async with connect(addresses, env) as site:
             return await see_through(site, settings, await plan(site), display, stopping, remote=remote)
 
-    report, interrupted = run_until_done(planned_and_run, "No longer watching." if remote else _FINISHING)
+    report, interrupted = run_until_done(planned_and_run, "No longer watching." if remote else FINISHING)
     if interrupted and report.status != "complete":
         raise Interrupted(report)
     return report

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from cabbage.allowing import check_priced
+from cabbage.pricing import prices_of
 from cabbage.progress import Display
 from cabbage.settings import Settings
 from cabbage_agents.lineup import backbone_of
@@ -41,6 +43,8 @@ def check_names(settings: Settings, env: Mapping[str, str]) -> None:
     evaluated = settings.evaluated()
     for name in (called := [*settings.called_for(evaluated), *settings.judges]):
         check_name(name, settings.providers(env))
+    if settings.max_cost is not None:
+        check_priced(called, prices_of(called, settings, env))
     for name in sorted({*settings.model} - {*evaluated, *called} | {*settings.judge} - {*settings.judges}):
         _log.info("The config has settings for %s, which this command doesn't use.", name)
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from nats.aio.msg import Msg
 
+from cabbage.allowing import allowance_of
 from cabbage.hosting import Duties, Host, hosted
 from cabbage.installation import Installation
 from cabbage.progress import Display
@@ -63,12 +64,12 @@ async def see_through(
     await bus.connection.subscribe(subjects.progress(run), cb=show)
     if remote:
         await ensure_pool(bus, SHARED_POOL)
-        if attempt := await begin_attempt(bus, run, SHARED_POOL):
+        if attempt := await begin_attempt(bus, run, SHARED_POOL, await allowance_of(site, settings, spec)):
             await bus.publish(ConductRun(attempt=attempt, cause=attempt.started_id))
         await _watch(bus, run, display, stopping)
         return await conclude()
     async with hosted(site, secrets.token_hex(6), stopping) as host:
-        if attempt := await _take_turn(bus, run, host.pool, display, stopping):
+        if attempt := await _take_turn(site, settings, spec, host.pool, display, stopping):
             await _host_attempt(bus, host, settings, spec, attempt, stopping)
         return await conclude()
 
@@ -93,11 +94,17 @@ async def _host_attempt(
 
 
 async def _take_turn(
-    bus: Bus, run: str, pool: str, display: Display, stopping: asyncio.Event
+    site: Installation,
+    settings: Settings,
+    spec: RunSpec,
+    pool: str,
+    display: Display,
+    stopping: asyncio.Event,
 ) -> Attempt | None:
     """The same command twice at once pays once: the second waits, and goes on if the first stops short."""
+    bus, run = site.bus, spec.run_id
     while not stopping.is_set():
-        if attempt := await begin_attempt(bus, run, pool):
+        if attempt := await begin_attempt(bus, run, pool, await allowance_of(site, settings, spec)):
             return attempt
         if await status_of(bus, run) == "running":
             _log.info("It is already running elsewhere, so this command watches it.")

@@ -9,6 +9,7 @@ from dotenv import dotenv_values
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, ValidationInfo, field_validator
 
 from cabbage_agents.lineup import ablations_of, backbone_of, lineup_of
+from cabbage_contracts.allowances import Price, Rate
 from cabbage_contracts.calls import ModelSpec
 from cabbage_contracts.protocols import RULES, Protocol
 from cabbage_contracts.questions import QuestionType
@@ -25,6 +26,7 @@ from cabbage_ingest.tasks import ReadOptions
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
 Concurrency = Annotated[int, Field(ge=1, le=10_000)]
+PerMinute = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Name = Annotated[str, Field(max_length=200)]
 
 _JUDGE_MAX_TOKENS = 2048
@@ -32,6 +34,7 @@ _SAMPLING_TEMPERATURE = 1.0
 # Where a config file can set the same thing for one model or judge.
 _ALSO_FOR_ONE = {
     **{key: ("model", key) for key in ("temperature", "max_tokens", "concurrency")},
+    **{key: ("model", key) for key in ("requests_per_minute", "tokens_per_minute")},
     **{f"judge_{key}": ("judge", key) for key in ("style", "samples")},
 }
 
@@ -49,6 +52,9 @@ class _Parameters(_Table):
 class ModelSettings(_Parameters):
     concurrency: Concurrency | None = None
     supports: Capabilities | None = None
+    requests_per_minute: PerMinute | None = None
+    tokens_per_minute: PerMinute | None = None
+    price: Price | None = None
 
 
 class JudgeSettings(_Parameters):
@@ -85,6 +91,9 @@ class Settings(_Table):
     judge_style: JudgeStyle = "full"
     judge_samples: Annotated[int, Field(ge=1, le=100)] = 1
     accept_missing: bool = False
+    requests_per_minute: PerMinute | None = None
+    tokens_per_minute: PerMinute | None = None
+    max_cost: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     offline: bool = False
     ablations: bool = False
     max_retries: Annotated[int, Field(ge=0, le=100)] = 6
@@ -185,6 +194,13 @@ class Settings(_Table):
             return 1
         usual = self.concurrency_of(backbone) if (backbone := backbone_of(name)) else self.concurrency
         return self.model.get(name, ModelSettings()).concurrency or usual
+
+    def rate_of(self, name: str) -> Rate:
+        own = self.model.get(name, ModelSettings())
+        return Rate(
+            requests_per_minute=own.requests_per_minute or self.requests_per_minute,
+            tokens_per_minute=own.tokens_per_minute or self.tokens_per_minute,
+        )
 
     def providers(self, env: Mapping[str, str]) -> ProviderSettings:
         capabilities = {name: own.supports for name, own in self.model.items() if own.supports}

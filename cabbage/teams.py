@@ -4,16 +4,14 @@ import logging
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from cabbage_agents.tools.toolbox import Toolbox
-
 from cabbage.installation import Installation
 from cabbage.settings import Settings
 from cabbage_agents import documents
 from cabbage_agents.lineup import backbone_of, lineup_of
 from cabbage_agents.service import Agents
+from cabbage_agents.tools.toolbox import Toolbox
 from cabbage_contracts.teams import DOCUMENTS, TeamSpec
 from cabbage_infra.blobs import open_blobs
-from cabbage_infra.models.endpoint import Endpoint
 from cabbage_infra.paid_calls import PaidCalls
 
 _log = logging.getLogger("cabbage")
@@ -40,14 +38,14 @@ async def teams_of(site: Installation, settings: Settings, names: Iterable[str])
     return teams
 
 
-def agents_at(site: Installation, settings: Settings, endpoints: Mapping[str, Endpoint]) -> Agents:
-    blobs_url = site.addresses.blobs_url
+def agents_at(site: Installation, settings: Settings, calls: Mapping[str, PaidCalls]) -> Agents:
+    blobs_url, hub = site.addresses.blobs_url, {"HF_HUB_OFFLINE": "1"} if settings.offline else {}
     return Agents(
         site.bus,
         open_blobs(blobs_url),
-        {name: PaidCalls(site.bus, endpoint, "answer") for name, endpoint in endpoints.items()},
+        calls,
         _toolbox(site, settings),
-        documents.Library(open_blobs(blobs_url, "indexes"), site.home.path / "indexes", site.env),
+        documents.Library(open_blobs(blobs_url, "indexes"), site.home.path / "indexes", {**site.env, **hub}),
     )
 
 

@@ -17,6 +17,10 @@ _DEMO_QUESTIONS_PER_TASK = 4
 
 def run(arguments: Namespace) -> int:
     settings = settings_from(arguments)
+    if arguments.dry_run:
+        from cabbage.cli.dry_run import dry_run
+
+        return dry_run(arguments, settings, environment())
     return _evaluate(
         arguments,
         lambda: operations.run(settings, environment(), fresh=arguments.fresh, remote=arguments.remote),

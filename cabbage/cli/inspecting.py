@@ -1,9 +1,8 @@
-"""The commands on existing runs: runs, status, cancel and report."""
+"""The commands on existing runs: runs, cancel and report."""
 
 import asyncio
 import time
 from argparse import Namespace
-from dataclasses import asdict
 from typing import Any
 
 from cabbage import api, operations
@@ -13,18 +12,17 @@ from cabbage.settings import environment
 from cabbage_contracts.runs import Status
 from cabbage_infra.errors import InputError
 from cabbage_ingest.attempts import request_cancel, status_of
-from cabbage_report.plain_text import aligned, one_line
-from cabbage_report.reports import RunRecord, coverage_of, list_runs, quarantined
+from cabbage_report.plain_text import aligned
+from cabbage_report.reports import RunRecord, list_runs
 
 _CANCEL_WAIT_SECONDS = 10
-_QUARANTINED_SHOWN = 20
 
 
 def runs(arguments: Namespace) -> int:
     async def summaries(site: Installation) -> list[dict[str, Any]]:
         await site.catch_up()
         return [
-            _summary(record, await status_of(site.bus, record.run)) for record in await site.read(list_runs)
+            summary_of(record, await status_of(site.bus, record.run)) for record in await site.read(list_runs)
         ]
 
     found = operations.inspect(environment(), summaries)
@@ -48,35 +46,6 @@ def runs(arguments: Namespace) -> int:
             for run in found
         ]
         print(*aligned([header, *rows], right={3}), sep="\n")
-    return 0
-
-
-def status(arguments: Namespace) -> int:
-    async def look(site: Installation) -> dict[str, Any]:
-        report = await site.report(arguments.run)
-        record = await site.find(report.run)
-        coverage = await site.read(lambda connection: coverage_of(connection, record))
-        return _summary(record, report.status) | {
-            "coverage": [asdict(lane) for lane in coverage],
-            "notes": list(report.notes),
-            "quarantined": await site.read(quarantined),
-        }
-
-    found = operations.inspect(environment(), look)
-    if arguments.json:
-        print_json(found)
-        return 0
-    print(f"Run {found['run']}: {found['status']}")
-    rows = [[c["role"], c["model"], f"{c['done']:,}/{c['planned']:,}"] for c in found["coverage"]]
-    print(*(f"  {line}" for line in aligned(rows, right={2})), sep="\n")
-    for note in found["notes"]:
-        print(f"  - {one_line(note)}")
-    if found["status"] in ("incomplete", "cancelled") and (found["judges"] or not found["imported"]):
-        print("It stopped short. Running the same command again resumes it.")
-    if held := found["quarantined"]:
-        print(f"In quarantine, from all runs: {len(held)}")
-        for message in held[:_QUARANTINED_SHOWN]:
-            print(one_line(f"  - {message['subject']}: {message['reason']}"))
     return 0
 
 
@@ -110,7 +79,7 @@ def report(arguments: Namespace) -> int:
     return print_report(found, arguments, matrix=matrix)
 
 
-def _summary(record: RunRecord, state: Status) -> dict[str, Any]:
+def summary_of(record: RunRecord, state: Status) -> dict[str, Any]:
     spec = record.spec
     return {
         "run": record.run,

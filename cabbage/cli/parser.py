@@ -2,9 +2,13 @@
 
 from argparse import SUPPRESS, Action, ArgumentParser
 
+from cabbage.cli.audit_flags import add_audit
 from cabbage.cli.build_identify_flags import add_identify
 from cabbage.cli.build_procedures_flags import add_procedures
 from cabbage.cli.documents_flags import add_documents
+from cabbage.cli.plugins_flags import add_plugins
+from cabbage.cli.replay_flags import add_replay
+from cabbage.cli.worker_flags import add_worker_flags
 
 _PROTOCOLS = ("paper", "reference")
 _TYPES = ("choice", "short", "long", "procedure")
@@ -64,9 +68,8 @@ def build_parser() -> ArgumentParser:
     _ask_flags(ask)
 
     runs = command("runs", "inspecting", "list the runs, newest first")
-    status = command(
-        "status", "inspecting", "show how far a run has come, and why it stopped", takes_run=True
-    )
+    status = command("status", "status", "show the workers and their backlog, and how far a run has come")
+    status.add_argument("run", nargs="?", metavar="RUN", help="a run's id, the start of it, or `latest`")
     command("cancel", "inspecting", "stop a run, keeping what it has; it can be resumed", takes_run=True)
 
     report = command("report", "inspecting", "print a run's leaderboard", takes_run=True)
@@ -95,6 +98,12 @@ def build_parser() -> ArgumentParser:
     _accept_missing_flag(rejudge)
     _remote_flag(rejudge)
 
+    add_replay(command)
+    add_audit(command("audit", "", "trace an answer, or bundle, verify and import a run"))
+    add_plugins(command)
+    permissions = command("permissions", "permitting", "print the NATS permissions that a runner needs")
+    _names_flag(permissions, "model", "a model or team that it serves; may be repeated")
+
     command("up", "operating", "start MinIO and Postgres, and use them for this home from now on")
     command("down", "operating", "stop them, and go back to a folder and SQLite")
 
@@ -106,9 +115,14 @@ def build_parser() -> ArgumentParser:
         choices=("ingest", "runner", "agents", "judge", "report"),
         help="%(choices)s",
     )
+    add_worker_flags(worker)
     _names_flag(worker, "model", "a model to serve")
     _names_flag(worker, "judge", "a judge to serve (default: the models)")
 
+    for capped in (run, imported, rejudge):
+        capped.add_argument(
+            "--max-cost", type=float, metavar="USD", help="pause the run once it has paid this"
+        )
     for teamed in (run, ask, worker):
         teamed.add_argument(
             "--offline", action="store_true", default=None, help="teams search only your own documents"
@@ -124,6 +138,10 @@ def build_parser() -> ArgumentParser:
         calling.add_argument(
             "--concurrency", type=int, metavar="N", help="most calls in flight per model (16)"
         )
+        for unit in ("requests", "tokens"):
+            calling.add_argument(
+                f"--{unit}-per-minute", type=float, metavar="N", help="per model, over all workers"
+            )
         calling.add_argument("--max-retries", type=int, metavar="N", help="for each call (6)")
     for configured in (check, run, imported, rejudge, ask, worker):
         configured.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win over it")
@@ -143,6 +161,9 @@ def _run_flags(run: ArgumentParser) -> None:
     run.add_argument("--temperature", type=float, metavar="T", help="for answers (0.2)")
     run.add_argument("--max-tokens", type=int, metavar="N", help="for answers (4096)")
     _source_flags(run)
+    run.add_argument(
+        "--dry-run", action="store_true", help="print the calls, tokens and cost, and pay nothing"
+    )
     run.add_argument("--fresh", action="store_true", help="ask again, though answers are recorded")
     _accept_missing_flag(run)
     _remote_flag(run)

@@ -19,6 +19,7 @@ FailureCause = Literal[
     "setup",
     "storage",
     "not_given",
+    "cost_cap",
 ]
 # Open on the wire, so that a new cause doesn't break a reader.
 Failure = Annotated[str, Field(max_length=40, examples=list(get_args(FailureCause)))]

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AwareDatetime, Field, model_validator
 
 from cabbage_contracts import subjects
+from cabbage_contracts.allowances import Allowance
 from cabbage_contracts.base import Digest, ModelName, Token, Value, WireMessage
 from cabbage_contracts.calls import Candidate, Failure, ModelSpec, Prompt, Reply, Role
 from cabbage_contracts.protocols import Protocol
@@ -59,6 +60,7 @@ class AttemptStarted(LifeEvent):
     """A run was started or resumed."""
 
     type: Literal["attempt.started.v1"] = "attempt.started.v1"
+    allowance: Allowance | None = None
 
 
 class CancelRequested(LifeEvent):
@@ -72,6 +74,7 @@ class AttemptEnded(LifeEvent):
 
     type: Literal["attempt.ended.v1"] = "attempt.ended.v1"
     outcome: Outcome
+    seal: Digest | None = Field(None, description="Of a complete run: a digest over all that it links.")
 
 
 class CallRecorded(Event):

@@ -14,6 +14,8 @@ _PARAMETERS = {
     "manifest": "The digest of a set of questions.",
     "page": "A page's number, from 0.",
     "key": "The hash of everything that decides a call.",
+    "attempt": "An attempt's number, from 1.",
+    "worker": "A worker's own random name.",
     "pool": "`shared` for workers, or the id of the command that hosts the run.",
     "lane": "A model's name as one token; see docs/events.md.",
 }
@@ -49,10 +51,13 @@ CHANNELS: dict[str, tuple[str, str, tuple[type[WireMessage], ...]]] = {
     ),
     "judging": (
         subjects.JUDGING.subject("{pool}", "{lane}", "{run}"),
-        "judge or ingest",
+        "ingest",
         (work.JudgeAnswer,),
     ),
     "retries": (subjects.retries("{run}"), "runner or judge", (work.CallRetrying,)),
+    "pace": (subjects.pace("{lane}"), "any worker that calls models", (work.PaceKept,)),
+    "spent": (subjects.spent("{run}", "{attempt}"), "any worker that calls models", (work.MoneySpent,)),
+    "workers": (subjects.worker("{worker}"), "any worker", (work.WorkerSeen,)),
     "progress": (subjects.progress("{run}"), "ingest", (work.RunProgress,)),
 }
 

@@ -23,6 +23,9 @@ QUARANTINE = Stream("CABBAGE_QUARANTINE", ("cabbage.quarantine",))
 STEPS = Stream("CABBAGE_STEPS", ("cabbage.answers.step.*",))
 INDEXES = Stream("CABBAGE_INDEXES", ("cabbage.documents.indexed",))
 LOG = (RUNS, QUESTIONS, STEPS, ANSWERS, VERDICTS, OUTCOMES, QUARANTINE, INDEXES)
+# Not part of the log: each keeps only the last message of a subject.
+LIMITS = Stream("CABBAGE_LIMITS", ("cabbage.answers.pace.*", "cabbage.answers.spent.*.*"))
+WORKERS = Stream("CABBAGE_WORKERS", ("cabbage.answers.worker.*",))
 
 
 def run_spec(run: str) -> str:
@@ -66,6 +69,18 @@ def retries(run: str) -> str:
     return f"cabbage.answers.retrying.{run}"
 
 
+def pace(lane: str) -> str:
+    return f"cabbage.answers.pace.{lane}"
+
+
+def spent(run: str, attempt: int | str) -> str:
+    return f"cabbage.answers.spent.{run}.{attempt}"
+
+
+def worker(name: str) -> str:
+    return f"cabbage.answers.worker.{name}"
+
+
 def ping(pool: str) -> str:
     return f"cabbage.live.ping.{pool}"
 
@@ -90,6 +105,8 @@ class Queue:
         return f"{self.prefix}.{pool}.{lane}.{run}"
 
 
+# Runners may listen here alone. In the usual inboxes they would overhear the references.
+RUNNER_INBOX = "_RUNNER_INBOX"
 ONLY_LANE = "all"
 PLANNING = Queue("plan", "cabbage.work.plan")
 ASKING = Queue("ask", "cabbage.work.ask")

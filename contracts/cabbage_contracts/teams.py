@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -64,6 +64,12 @@ class TeamSpec(Value):
     approval: Gate
     limits: Limits
     prompts: dict[str, str]
+
+    @property
+    def identity(self) -> Self:
+        """What enters a key: the index's passages count, and not how they are stored."""
+        index = self.index and self.index.model_copy(update={"parts": (), "documents": 0})
+        return self.model_copy(update={"index": index})
 
 
 class Case(Value):

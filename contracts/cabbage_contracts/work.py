@@ -5,16 +5,17 @@ from typing import Literal
 from pydantic import Field
 
 from cabbage_contracts import subjects
+from cabbage_contracts.allowances import Allowance
 from cabbage_contracts.base import Digest, Token, Value, WireMessage
 from cabbage_contracts.calls import Failure, ModelSpec, Prompt
-from cabbage_contracts.events import AnswerScored
-from cabbage_contracts.runs import Attempt, RunSpec, Slot
+from cabbage_contracts.runs import Attempt, Slot
 from cabbage_contracts.teams import Case, TeamSpec
 
 
 class Work(WireMessage):
     attempt: Attempt
     cause: str = Field(description="The id of the event that led to it.")
+    allowance: Allowance | None = Field(None, description="Only where a rate or a cap is set.")
 
 
 class ConductRun(Work):
@@ -69,21 +70,6 @@ class JudgeAnswer(Work):
         return subjects.JUDGING.subject(self.attempt.pool, subjects.lane_of(self.judge), self.attempt.run)
 
 
-def verdicts_to_request(spec: RunSpec, attempt: Attempt, scored: AnswerScored) -> list[JudgeAnswer]:
-    return [
-        JudgeAnswer(
-            attempt=attempt,
-            cause=scored.id,
-            slot=scored.slot,
-            key=scored.answer_key,
-            judge=judge.model.name,
-            candidate=None if scored.unusable else scored.answer,
-        )
-        for judge in spec.judges
-        if scored.right is None
-    ]
-
-
 class CallRetrying(WireMessage):
     """A worker is waiting to try a call again."""
 
@@ -120,5 +106,47 @@ class RunProgress(WireMessage):
         return subjects.progress(self.run)
 
 
+class PaceKept(WireMessage):
+    """When a model may next be called under each of its rate limits, in seconds since 1970."""
+
+    type: Literal["model.pace.v1"] = "model.pace.v1"
+    model: str
+    requests_from: float = 0
+    tokens_from: float = 0
+
+    def subject(self) -> str:
+        return subjects.pace(subjects.lane_of(self.model))
+
+
+class MoneySpent(WireMessage):
+    """What all workers have paid in one attempt of a run that has a cap."""
+
+    type: Literal["attempt.spent.v1"] = "attempt.spent.v1"
+    attempt: Attempt
+    dollars: float = 0
+
+    def subject(self) -> str:
+        return subjects.spent(self.attempt.run, self.attempt.number)
+
+
+class WorkerSeen(WireMessage):
+    """Sent every few seconds by each of our shared workers."""
+
+    type: Literal["worker.seen.v1"] = "worker.seen.v1"
+    worker: Token
+    host: str
+    pid: int
+    version: str
+    services: tuple[str, ...]
+    models: tuple[str, ...] = ()
+    judges: tuple[str, ...] = ()
+    in_hand: int = 0
+    unable: dict[str, str] = Field(default_factory=dict, description="Why it leaves these models to others.")
+    state: Literal["working", "draining", "gone"] = "working"
+
+    def subject(self) -> str:
+        return subjects.worker(self.worker)
+
+
 WORK: tuple[type[WireMessage], ...] = (ConductRun, AskModel, ScoreAnswer, JudgeAnswer)
-LIVE: tuple[type[WireMessage], ...] = (CallRetrying, RunProgress)
+LIVE: tuple[type[WireMessage], ...] = (CallRetrying, RunProgress, PaceKept, MoneySpent, WorkerSeen)

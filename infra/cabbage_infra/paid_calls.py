@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Literal, TypeVar
 from weakref import WeakValueDictionary
 
+from cabbage_contracts.allowances import Allowance, Rate
 from cabbage_contracts.base import digest
 from cabbage_contracts.calls import FailureCause, Reply, Role
 from cabbage_contracts.codec import UnreadableError
@@ -20,9 +21,17 @@ from cabbage_contracts.events import (
 from cabbage_contracts.runs import SHARED_POOL, Attempt
 from cabbage_contracts.subjects import Stream
 from cabbage_contracts.work import AskModel, CallRetrying, JudgeAnswer, ScoreAnswer
+from cabbage_infra import telemetry
 from cabbage_infra.bus.client import Bus, now
+from cabbage_infra.limits.metering import CapReachedError, Meters
 from cabbage_infra.models.endpoint import Endpoint
-from cabbage_infra.models.interface import CallError, CallWatcher, Completion, ModelRequest
+from cabbage_infra.models.interface import (
+    CallError,
+    CallWatcher,
+    Completion,
+    ModelRequest,
+    SteppingAsideError,
+)
 
 R = TypeVar("R", bound=CallRecorded)
 E = TypeVar("E", bound=Event)
@@ -33,9 +42,21 @@ _log = logging.getLogger("cabbage")
 
 
 class PaidCalls:
-    """One model in one role, for every run that this worker serves."""
+    """One model in one role, for every run that this worker serves.
 
-    def __init__(self, bus: Bus, endpoint: Endpoint, role: Role) -> None:
+    `is_covered` says whether another worker can take over, when this one can't call the model.
+    """
+
+    def __init__(
+        self,
+        bus: Bus,
+        endpoint: Endpoint,
+        role: Role,
+        rate: Rate | None = None,
+        is_covered: Callable[[str], Awaitable[bool]] | None = None,
+    ) -> None:
+        self._meters = Meters(bus, rate or Rate())
+        self._is_covered = is_covered
         self._bus = bus
         self._endpoint = endpoint
         self._role: Role = role
@@ -57,27 +78,38 @@ class PaidCalls:
                 await self.discard(ours, "duplicate")
             return winner
 
-    async def complete(self, attempt: Attempt, request: ModelRequest) -> Completion:
+    async def complete(
+        self, attempt: Attempt, request: ModelRequest, allowance: Allowance | None = None
+    ) -> Completion:
         if halt := self._halted.get(attempt):
             raise CallError(halt.cause, str(halt), halts=True)
         model = request.model.name
+
+        def on_retry(cause: FailureCause) -> None:
+            telemetry.failed(self._role, model, cause, retrying=True)
+            self._soon(self._bus.announce(CallRetrying(run=attempt.run, model=model, failure=cause)))
+
         watcher = CallWatcher(
-            on_retry=lambda cause: self._soon(self._bus.announce(_retrying(attempt, model, cause))),
+            meter=self._meters.for_call(attempt, allowance, request),
+            on_retry=on_retry,
             on_learnt=lambda name, sentence: self._soon(self._record_learnt(attempt, model, name, sentence)),
         )
         try:
             completion = await self._endpoint.complete(request, watcher)
+        except CapReachedError as reached:
+            await self._halt(attempt, model, paused := CallError("cost_cap", str(reached), halts=True))
+            raise paused from None
         except CallError as error:
-            if error.halts and attempt not in self._halted:
-                self._halted[attempt] = error
-                # A run's own command shows the halt itself, but a worker's operator must see it too.
-                if attempt.pool == SHARED_POOL:
-                    _log.warning("%s stopped for run %s: %s", model, attempt.run, error)
-                await self._record_halt(attempt, model, error)
+            telemetry.failed(self._role, model, error.cause, retrying=False)
+            if error.halts and self._is_covered and await self._is_covered(str(error)):
+                raise SteppingAsideError from None
+            if error.halts:
+                await self._halt(attempt, model, error)
             raise
         finally:
             if self._announcing:
                 await asyncio.wait(self._announcing)
+        telemetry.replied(self._role, model, completion.reply)
         return Completion(_clipped(completion.reply), completion.logprobs)
 
     async def discard(
@@ -118,7 +150,13 @@ class PaidCalls:
             )
         )
 
-    async def _record_halt(self, attempt: Attempt, model: str, error: CallError) -> None:
+    async def _halt(self, attempt: Attempt, model: str, error: CallError) -> None:
+        if attempt in self._halted:
+            return
+        self._halted[attempt] = error
+        # A run's own command shows the halt itself, but a worker's operator must see it too.
+        if attempt.pool == SHARED_POOL:
+            _log.warning("%s stopped for run %s: %s", model, attempt.run, error)
         await self._bus.publish(
             ModelHalted(
                 id=f"halted:{attempt.label}:{self._role}:{model}",
@@ -162,10 +200,6 @@ async def record_failure(bus: Bus, work: AskModel | ScoreAnswer | JudgeAnswer, e
             message=str(error),
         )
     )
-
-
-def _retrying(attempt: Attempt, model: str, cause: FailureCause) -> CallRetrying:
-    return CallRetrying(run=attempt.run, model=model, failure=cause)
 
 
 def _clipped(reply: Reply) -> Reply:

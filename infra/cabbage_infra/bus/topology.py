@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import nats.errors
 
@@ -14,7 +14,18 @@ from cabbage_infra.bus.client import STREAM_NOT_FOUND, Bus, JetStreamError
 from cabbage_infra.errors import ServiceError
 
 ACK_WAIT_SECONDS = 30
+WORKER_SILENCE_SECONDS = 10
 NANOSECONDS = 10**9
+_LAST_ONLY: dict[str, Any] = {"retention": "limits", "max_msgs_per_subject": 1}
+
+
+class Load(NamedTuple):
+    """Of one lane, over all runs."""
+
+    waiting: int
+    in_hand: int
+    pulling: int  # requests from workers that have room
+    delivered: int  # ever
 
 
 async def ensure_log(bus: Bus, replicas: int = 1) -> str:
@@ -29,9 +40,22 @@ async def ensure_log(bus: Bus, replicas: int = 1) -> str:
 
 async def ensure_pool(bus: Bus, pool: str) -> None:
     queues = (subjects.PLANNING, *subjects.RUN_QUEUES) if pool == SHARED_POOL else subjects.RUN_QUEUES
+    wanted: dict[Stream, dict[str, Any]] = {
+        queue.stream(pool): {"retention": "workqueue"} for queue in queues
+    }
+    if pool == SHARED_POOL:
+        wanted[subjects.WORKERS] = _LAST_ONLY | {"max_age": WORKER_SILENCE_SECONDS * NANOSECONDS}
+    await _ensure_beside_the_log(bus, wanted | {subjects.LIMITS: _LAST_ONLY})
+
+
+async def ensure_limits(bus: Bus) -> None:
+    await _ensure_beside_the_log(bus, {subjects.LIMITS: _LAST_ONLY})
+
+
+async def _ensure_beside_the_log(bus: Bus, wanted: dict[Stream, dict[str, Any]]) -> None:
     replicas = (await bus.api(f"STREAM.INFO.{subjects.RUNS.name}"))["config"]["num_replicas"]
     await asyncio.gather(
-        *(_ensure_stream(bus, q.stream(pool), {"retention": "workqueue"}, replicas, q.stage) for q in queues)
+        *(_ensure_stream(bus, s, own, replicas, "not part of the log") for s, own in wanted.items())
     )
 
 
@@ -71,13 +95,11 @@ async def has_work_to_give(bus: Bus, queue: Queue, attempt: Attempt) -> bool:
     return False
 
 
-async def backlog(bus: Bus, attempt: Attempt, lane: str) -> int:
-    """How many of a run's questions for one model wait for a free worker, at the most."""
-    waiting, consumer = await asyncio.gather(
-        queued(bus, subjects.ASKING, attempt, lane),
-        bus.api(f"CONSUMER.INFO.{subjects.ASKING.stream(attempt.pool).name}.{lane}"),
+async def load_of(bus: Bus, queue: Queue, pool: str, lane: str) -> Load:
+    info = await bus.api(f"CONSUMER.INFO.{queue.stream(pool).name}.{lane}")
+    return Load(
+        info["num_pending"], info["num_ack_pending"], info["num_waiting"], info["delivered"]["consumer_seq"]
     )
-    return min(waiting, int(consumer["num_pending"]))
 
 
 async def withdraw_work(bus: Bus, attempt: Attempt, *queues: Queue) -> None:

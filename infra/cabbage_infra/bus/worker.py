@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -12,16 +12,19 @@ from nats.aio.msg import Msg
 from cabbage_contracts.base import digest
 from cabbage_contracts.codec import UnreadableError, decode
 from cabbage_contracts.events import WorkQuarantined
-from cabbage_contracts.subjects import Queue
+from cabbage_contracts.runs import SHARED_POOL
+from cabbage_contracts.subjects import ASKING, Queue
 from cabbage_contracts.work import Work
+from cabbage_infra import telemetry
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.pull import Delivery, Puller
 from cabbage_infra.bus.topology import ACK_WAIT_SECONDS, NANOSECONDS, ensure_lane
 from cabbage_infra.errors import ServiceError
-from cabbage_infra.models.interface import StoppingError
+from cabbage_infra.models.interface import SteppingAsideError, StoppingError
 
 W = TypeVar("W", bound=Work)
 
+ASIDE_SECONDS = 30
 _PULL_SECONDS = 2
 _TRIES_BEFORE_QUARANTINE = 3
 _QUARANTINED_BYTES = 150_000
@@ -46,10 +49,17 @@ class LaneWorker(Generic[W]):
         self._slot_freed = asyncio.Event()
         self._puller = Puller(bus, self._begin)
         self._taking = True
+        self._aside_until = 0.0
+
+    @property
+    def in_hand(self) -> int:
+        return len(self._held)
 
     async def serve(self, stopping: asyncio.Event) -> None:
         """Work until `stopping` is set, then finish what is in hand."""
-        await ensure_lane(self._bus, self._lane.queue, self._pool, self._lane.name)
+        # Shared runners may not make consumers. Ingest makes theirs when a run needs it.
+        if (self._pool, self._lane.queue) != (SHARED_POOL, ASKING):
+            await ensure_lane(self._bus, self._lane.queue, self._pool, self._lane.name)
         try:
             async with asyncio.TaskGroup() as group:
                 heartbeat = group.create_task(self._keep_held())
@@ -68,6 +78,8 @@ class LaneWorker(Generic[W]):
     async def _take(self) -> None:
         stream = self._lane.queue.stream(self._pool).name
         while True:
+            if (aside := self._aside_until - time.monotonic()) > 0:
+                await asyncio.sleep(aside)
             while (free := self._lane.slots - len(self._held)) <= 0:
                 self._slot_freed.clear()
                 await self._slot_freed.wait()
@@ -114,14 +126,20 @@ class LaneWorker(Generic[W]):
         await message.ack()
 
     async def _handle_or_hand_back(self, work: W) -> None:
-        with suppress(StoppingError):
-            if self._taking:
-                await self._lane.handle(work)
+        try:
+            if self._taking and time.monotonic() >= self._aside_until:
+                with telemetry.working(self._lane.queue.stage, self._lane.name, work):
+                    await self._lane.handle(work)
                 return
+        except SteppingAsideError:
+            self._aside_until = time.monotonic() + ASIDE_SECONDS
+        except StoppingError:
+            pass
         # Queued anew, since nats-server 2.9 forgets a nak when it restarts or has nobody to redeliver to.
         await self._bus.publish(work)
 
     async def _quarantine(self, message: Msg, reason: str) -> None:
+        telemetry.quarantined(self._lane.queue.stage)
         payload = message.data[:_QUARANTINED_BYTES].decode(errors="backslashreplace")
         run = message.subject.rpartition(".")[2]
         await self._bus.publish(

@@ -3,18 +3,20 @@
 import asyncio
 import random
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from cabbage_infra.errors import InputError
+from cabbage_infra.errors import InputError, ServiceError
 from cabbage_infra.models.backoff import LONGEST_NAMED_DELAY, backoff, named_delay
 from cabbage_infra.models.capabilities import Support
-from cabbage_infra.models.client import AttemptError, Client
+from cabbage_infra.models.client import AttemptError
+from cabbage_infra.models.connecting import connect
 from cabbage_infra.models.failures import RETRYABLE, classify, explain
 from cabbage_infra.models.interface import CallError, CallWatcher, Completion, ModelRequest
 from cabbage_infra.models.learning import Trials, lessons
-from cabbage_infra.models.providers import ProviderSettings, Target, resolve
-from cabbage_infra.models.redaction import excerpt
+from cabbage_infra.models.providers import ProviderSettings, resolve
+from cabbage_infra.models.throttle import Throttle
 from cabbage_infra.models.waiting import Cohort, Gate
 
 FAILURES_TO_HALT = 20
@@ -51,30 +53,6 @@ class Endpoint:
             await line.aclose()
 
 
-def _connect(target: Target, concurrency: int) -> Client:
-    # Each SDK takes about a second to import.
-    try:
-        match target.api:
-            case "openai":
-                from cabbage_infra.models.openai_client import OpenAIClient
-
-                return OpenAIClient(target, concurrency)
-            case "google":
-                from cabbage_infra.models.google_client import GoogleClient
-
-                return GoogleClient(target)
-            case "local":
-                from cabbage_infra.models.local.client import LocalClient
-
-                return LocalClient(target)
-    except Exception as error:
-        said = excerpt(f"{type(error).__name__}: {error}", target.secrets)
-        raise InputError(
-            f"The client for {target.name} can't start ({said}). "
-            "Check its base URL, and any proxy and certificate variables."
-        ) from None
-
-
 class _Line:
     """An endpoint from its first call until it is closed."""
 
@@ -82,12 +60,13 @@ class _Line:
         self, name: str, settings: ProviderSettings, concurrency: int, stopping: asyncio.Event
     ) -> None:
         self._target = resolve(name, settings)
-        self._client = _connect(self._target, concurrency)
+        self._client = connect(self._target, concurrency)
         self._max_retries = settings.max_retries
         # An in-process model has no network to wait for. Its queue stays here, where a stop can clear it.
         in_process = self._target.api == "local"
         self._timeout = None if in_process else settings.timeout
         self._slots = asyncio.Semaphore(1 if in_process else concurrency)
+        self._throttle = Throttle(concurrency)
 
         self._stopping = stopping
         self._cohort = Cohort(stopping)
@@ -213,6 +192,26 @@ class _Line:
         raise rejection
 
     async def _send(self, call: _Call, support: Support) -> Completion:
+        while (ticket := self._throttle.enter()) is None:
+            await call.cohort.wait(self._throttle.room)
+        meter, replied, too_many = call.watcher.meter, False, False
+        try:
+            if meter:
+                await call.cohort.wait(meter.admit)
+            completion = await self._send_now(call, support)
+            replied = True
+        except AttemptError as error:
+            too_many = classify(error) == "rate_limit"
+            raise
+        finally:
+            self._throttle.leave(ticket, replied=replied, too_many=too_many)
+        if meter:
+            # A paid reply must reach the log, whatever becomes of the counters.
+            with suppress(ServiceError):
+                await meter.settle(completion.reply)
+        return completion
+
+    async def _send_now(self, call: _Call, support: Support) -> Completion:
         call.cohort.check()
         for gate in call.gates:
             gate.sent(call)

@@ -55,8 +55,21 @@ class StoppingError(Exception):
     """The worker is stopping, so a call that had not begun, or was waiting to retry, was not made."""
 
 
+class SteppingAsideError(StoppingError):
+    """This worker can't call the model and another can, so it leaves the lane for a while."""
+
+
+class Metering(Protocol):
+    async def admit(self) -> None:
+        """Before each request. It may wait, or raise."""
+
+    async def settle(self, reply: Reply) -> None:
+        """After the reply, and before the next call takes its place."""
+
+
 @dataclass(frozen=True, slots=True)
 class CallWatcher:
     on_retry: Callable[[FailureCause], None] = lambda _cause: None
     # Receives the capability's name and a sentence for the user.
     on_learnt: Callable[[str, str], None] = lambda _capability, _sentence: None
+    meter: Metering | None = None

@@ -136,7 +136,7 @@ class _Conference:
             is_twin=step.answerer == 2 and model.name == self.team.seats["answerer_1"].name,
             seed=int(heading["key"][:8], 16),
         )
-        reply = (await self.agents.calls[model.name].complete(work.attempt, request)).reply
+        reply = (await self.agents.calls[model.name].complete(work.attempt, request, work.allowance)).reply
         return AgentReplied(
             **heading,
             at=now(),

@@ -1,15 +1,17 @@
 """Seeing one attempt through: queue its work, report its progress, and say how it ended."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
 from nats.aio.msg import Msg
 
 from cabbage_contracts import subjects
+from cabbage_contracts.allowances import Allowance
 from cabbage_contracts.codec import UnreadableError, decode
 from cabbage_contracts.events import AttemptStarted
 from cabbage_contracts.runs import Attempt, Outcome
+from cabbage_contracts.subjects import Queue
 from cabbage_contracts.work import CallRetrying, ConductRun
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.reader import LogReader
@@ -18,7 +20,7 @@ from cabbage_infra.bus.topology import has_work_to_give, withdraw_work
 from cabbage_infra.bus.worker import Lane
 from cabbage_infra.models.interface import StoppingError
 from cabbage_ingest.attempts import end_attempt
-from cabbage_ingest.dispatch import ask_judges, ask_model
+from cabbage_ingest.dispatch import ask_judge, ask_model
 from cabbage_ingest.importing.recording import score_imported
 from cabbage_ingest.inheritance import inherit_results
 from cabbage_ingest.ledger import Ledger
@@ -70,13 +72,13 @@ async def conduct(
 
 async def _until_over(bus: Bus, ledger: Ledger, reader: LogReader, stopping: asyncio.Event) -> Outcome:
     attempt = ledger.attempt
-    if not await _is_wanted(bus, attempt):
+    _, started = await last_life_event(bus, attempt.run)
+    if not isinstance(started, AttemptStarted) or started.attempt != attempt:
         return "cancelled"
     # Where a conductor died, what it left queued would otherwise be queued twice.
     await withdraw_work(bus, attempt, *subjects.RUN_QUEUES)
     await _catch_up(bus, ledger, reader)
-    dispatching = asyncio.create_task(_dispatch(bus, ledger))
-    idle_ticks = 0
+    dispatching = asyncio.create_task(_dispatch(bus, ledger, _binding(started.allowance)))
     try:
         while not stopping.is_set():
             if not await _is_wanted(bus, attempt):
@@ -84,26 +86,63 @@ async def _until_over(bus: Bus, ledger: Ledger, reader: LogReader, stopping: asy
             await _catch_up(bus, ledger, reader)
             if dispatching.done():
                 dispatching.result()
-                idle_ticks = idle_ticks + 1 if await _is_idle(bus, attempt) else 0
-                if ledger.all_was_tried() or idle_ticks >= _IDLE_TICKS:
-                    return "incomplete"
-            await asyncio.sleep(_TICK_SECONDS)
+                return "incomplete"
+            await asyncio.wait([dispatching], timeout=_TICK_SECONDS)
         return "interrupted"
     finally:
         dispatching.cancel()
+        await asyncio.wait([dispatching])
 
 
-async def _dispatch(bus: Bus, ledger: Ledger) -> None:
-    spec = ledger.spec
+def _binding(allowance: Allowance | None) -> Allowance | None:
+    """What workers must know of it. Prices alone bind nobody."""
+    if allowance is None or allowance.max_cost is not None:
+        return allowance
+    return Allowance(rates=allowance.rates) if allowance.rates else None
+
+
+async def _dispatch(bus: Bus, ledger: Ledger, allowance: Allowance | None) -> None:
+    """Queue all that the run lacks, and wait until none of it is left to do."""
+    spec, answers_are_in = ledger.spec, asyncio.Event()
     if spec.answers_from:
         await inherit_results(bus, ledger, spec.answers_from)
+
+    async def get_answers() -> None:
+        if spec.imported and not spec.answers_from:
+            await score_imported(bus, ledger)
+        elif not spec.answers_from:
+            history = await run_history(bus)
+            await _together(ask_model(bus, ledger, model, history, allowance) for model in spec.models)
+        await _until_worked_off(
+            bus, ledger.attempt, ledger.all_answers_were_tried, subjects.ASKING, subjects.SCORING
+        )
+        answers_are_in.set()
+
+    judging = (ask_judge(bus, ledger, judge.model.name, answers_are_in, allowance) for judge in spec.judges)
+    await _together([get_answers(), *judging])
     if spec.judges:
-        await ask_judges(bus, ledger)
-    if spec.imported and not spec.answers_from:
-        await score_imported(bus, ledger)
-    elif not spec.answers_from:
-        history = await run_history(bus)
-        await asyncio.gather(*(ask_model(bus, ledger, model, history) for model in spec.models))
+        await _until_worked_off(bus, ledger.attempt, ledger.all_was_tried, subjects.JUDGING)
+
+
+async def _together(jobs: Iterable[Awaitable[None]]) -> None:
+    """Unlike `gather` alone, it leaves none running when one fails."""
+    tasks = [asyncio.ensure_future(job) for job in jobs]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def _until_worked_off(
+    bus: Bus, attempt: Attempt, is_settled: Callable[[], bool], *queues: Queue
+) -> None:
+    idle_ticks = 0
+    while not is_settled() and idle_ticks < _IDLE_TICKS:
+        # Each stage queues the next before it acknowledges, so looking in order misses nothing.
+        is_busy = any([await has_work_to_give(bus, queue, attempt) for queue in queues])
+        idle_ticks = 0 if is_busy else idle_ticks + 1
+        await asyncio.sleep(_TICK_SECONDS)
 
 
 async def _catch_up(bus: Bus, ledger: Ledger, reader: LogReader) -> None:
@@ -114,11 +153,3 @@ async def _catch_up(bus: Bus, ledger: Ledger, reader: LogReader) -> None:
 async def _is_wanted(bus: Bus, attempt: Attempt) -> bool:
     _, last = await last_life_event(bus, attempt.run)
     return isinstance(last, AttemptStarted) and last.attempt == attempt
-
-
-async def _is_idle(bus: Bus, attempt: Attempt) -> bool:
-    # Each stage queues the next before it acknowledges, so looking in order misses nothing.
-    for queue in subjects.RUN_QUEUES:
-        if await has_work_to_give(bus, queue, attempt):
-            return False
-    return True

@@ -2,32 +2,36 @@
 
 import asyncio
 from collections.abc import Sequence
+from itertools import compress
 
 from cabbage_contracts import subjects
+from cabbage_contracts.allowances import Allowance
 from cabbage_contracts.calls import ModelSpec
+from cabbage_contracts.codec import UnreadableError, decode
 from cabbage_contracts.events import AnswerScored, AttemptStarted, RunPlanned
-from cabbage_contracts.runs import RunSpec, Slot
-from cabbage_contracts.work import AskModel, ScoreAnswer, verdicts_to_request
+from cabbage_contracts.runs import Attempt, RunSpec, Slot
+from cabbage_contracts.work import JudgeAnswer, ScoreAnswer
 from cabbage_infra.bus.client import Bus
-from cabbage_infra.bus.reader import LogReader
+from cabbage_infra.bus.feeding import Feeder
+from cabbage_infra.bus.reader import LogReader, Stored
 from cabbage_infra.bus.runs import last_life_event, question_page
-from cabbage_infra.bus.topology import backlog, ensure_lane
 from cabbage_ingest.attempts import status_of
 from cabbage_ingest.ledger import Ledger
 from cabbage_ingest.prompts import ask
 
-# Enough that workers never run dry between two looks, and little enough to withdraw at once.
-_BACKLOG = 500
 _LOOK_SECONDS = 0.05
+_A_VERDICT = b'{"type":"answer.judged.'
 
 
-async def ask_model(bus: Bus, ledger: Ledger, model: ModelSpec, history: Sequence[RunPlanned]) -> None:
-    """Feed one model's lane at the pace that it is emptied, so no model waits for another."""
+async def ask_model(
+    bus: Bus, ledger: Ledger, model: ModelSpec, history: Sequence[RunPlanned], allowance: Allowance | None
+) -> None:
+    """Each model has a lane and a feeder of its own, so none waits for another."""
     spec, attempt = ledger.spec, ledger.attempt
-    lane = subjects.lane_of(model.name)
+    asking = Feeder(bus, subjects.ASKING, subjects.lane_of(model.name), attempt, allowance)
+    scoring = Feeder(bus, subjects.SCORING, subjects.ONLY_LANE, attempt)
     seats = spec.teams[model.name].seats.values() if model.name in spec.teams else ()
     needed = {("answer", member.name) for member in (model, *seats)}
-    await ensure_lane(bus, subjects.ASKING, attempt.pool, lane)
     await _let_earlier_runs_ask(bus, ledger, model, history)
     for number in range(len(spec.manifest.page_starts)):
         page = await question_page(bus, spec.manifest, number)
@@ -38,25 +42,58 @@ async def ask_model(bus: Bus, ledger: Ledger, model: ModelSpec, history: Sequenc
                 for question, slot in slots
                 if not ledger.has(slot)
             ]
-            while lacking and await backlog(bus, attempt, lane) >= _BACKLOG:
-                await asyncio.sleep(_LOOK_SECONDS)
+            # An answer that is already in the log goes straight to scoring, and needs no runner.
+            recorded = await asyncio.gather(*(is_answered(bus, work.key) for work in lacking))
+            await scoring.feed([to_score(attempt, w.slot, w.key) for w in compress(lacking, recorded)])
             # A halted model is asked nothing more, but what it answered for other runs still counts.
-            route = _reuse if ledger.halted & needed else _queue
-            await asyncio.gather(*(route(bus, work) for work in lacking))
+            if not ledger.halted & needed:
+                await asking.feed([w for w, is_there in zip(lacking, recorded, strict=True) if not is_there])
 
 
-async def ask_judges(bus: Bus, ledger: Ledger) -> None:
-    """Request the verdicts that are lacking on answers which the run already has."""
+async def ask_judge(
+    bus: Bus, ledger: Ledger, judge: str, answers_are_in: asyncio.Event, allowance: Allowance | None
+) -> None:
+    """Follow the scored answers at this judge's pace. The log is its backlog, so it holds up nobody."""
     attempt = ledger.attempt
+    feeder = Feeder(bus, subjects.JUDGING, subjects.lane_of(judge), attempt, allowance)
     async with LogReader(bus, subjects.OUTCOMES, subjects.run_log("judge", attempt.run)) as reader:
-        async for events in reader.events():
-            await bus.publish_all(
-                request.model_copy(update={"failed_before": ledger.failed_before(event.slot, request.judge)})
-                for event in events
-                if isinstance(event, AnswerScored) and event.slot.is_in(ledger.spec)
-                for request in verdicts_to_request(ledger.spec, attempt, event)
-                if not ledger.has(event.slot, request.judge)
-            )
+        while True:
+            is_last_look = answers_are_in.is_set()
+            async for batch in reader.batches():
+                await feeder.feed(
+                    [work for stored in batch if (work := _verdict_wanted(ledger, judge, stored))]
+                )
+            if is_last_look:
+                return
+            await asyncio.sleep(_LOOK_SECONDS)
+
+
+async def is_answered(bus: Bus, key: str) -> bool:
+    return bool((await bus.last_raw(subjects.ANSWERS, subjects.answer(key)))[0])
+
+
+def to_score(attempt: Attempt, slot: Slot, key: str) -> ScoreAnswer:
+    return ScoreAnswer(attempt=attempt, cause=f"answer:{key}", slot=slot, key=key)
+
+
+def _verdict_wanted(ledger: Ledger, judge: str, stored: Stored) -> JudgeAnswer | None:
+    if stored.data.startswith(_A_VERDICT):  # Most of the log, and not worth decoding.
+        return None
+    try:
+        scored = decode(stored.subject, stored.data, AnswerScored)
+    except UnreadableError:
+        return None
+    if scored.right is not None or not scored.slot.is_in(ledger.spec) or ledger.has(scored.slot, judge):
+        return None
+    return JudgeAnswer(
+        attempt=ledger.attempt,
+        cause=scored.id,
+        slot=scored.slot,
+        key=scored.answer_key,
+        judge=judge,
+        candidate=None if scored.unusable else scored.answer,
+        failed_before=ledger.failed_before(scored.slot, judge),
+    )
 
 
 async def _let_earlier_runs_ask(
@@ -81,18 +118,3 @@ async def _let_earlier_runs_ask(
                 f"Run {other.run} is asking {model.name} these questions, so this run waits for it."
             )
             await asyncio.sleep(_LOOK_SECONDS * 5)
-
-
-async def _queue(bus: Bus, work: AskModel) -> None:
-    if not await _reuse(bus, work):
-        await bus.publish(work)
-
-
-async def _reuse(bus: Bus, work: AskModel) -> bool:
-    """An answer that is already in the log goes straight to scoring, and needs no runner."""
-    sequence, _ = await bus.last_raw(subjects.ANSWERS, subjects.answer(work.key))
-    if sequence:
-        await bus.publish(
-            ScoreAnswer(attempt=work.attempt, cause=f"answer:{work.key}", slot=work.slot, key=work.key)
-        )
-    return bool(sequence)

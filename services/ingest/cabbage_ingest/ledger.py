@@ -68,7 +68,11 @@ class Ledger:
                 )
             case ModelHalted() if event.attempt == self.attempt:
                 self.halted.add((event.role, event.model))
-                self.notice(f"{event.model} stopped: {event.message}")
+                self.notice(
+                    event.message
+                    if event.failure == "cost_cap"
+                    else f"{event.model} stopped: {event.message}"
+                )
             case CapabilityLearnt():
                 self.notice(event.message)
 
@@ -95,10 +99,12 @@ class Ledger:
     def lacking(self) -> int:
         return sum(tally.total - tally.done for tally in (*self._answers.values(), *self._verdicts.values()))
 
+    def all_answers_were_tried(self) -> bool:
+        return all(tally.done + tally.failed == tally.total for tally in self._answers.values())
+
     def all_was_tried(self) -> bool:
         """Whether all that is lacking failed by itself, rather than being left by a halt or a stop."""
-        answered = all(tally.done + tally.failed == tally.total for tally in self._answers.values())
-        return answered and all(
+        return self.all_answers_were_tried() and all(
             tally.done + tally.failed >= self._to_judge for tally in self._verdicts.values()
         )
 

@@ -5,11 +5,10 @@ from cabbage_contracts.codec import UnreadableError
 from cabbage_contracts.events import AnswerGiven, AnswerScored
 from cabbage_contracts.questions import Question
 from cabbage_contracts.runs import MATCH_METRICS
-from cabbage_contracts.work import JudgeAnswer, ScoreAnswer, verdicts_to_request
+from cabbage_contracts.work import JudgeAnswer, ScoreAnswer
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.runs import RunLookup
 from cabbage_infra.bus.worker import Lane
-from cabbage_infra.models.endpoint import Endpoint
 from cabbage_infra.models.interface import CallError
 from cabbage_infra.paid_calls import PaidCalls, record_failure, recorded_call
 from cabbage_judge.geval import Judging
@@ -31,15 +30,11 @@ def scoring_lane(bus: Bus, runs: RunLookup) -> Lane[ScoreAnswer]:
             await record_failure(bus, work, error)
             return
         await bus.publish(scored)
-        for request in verdicts_to_request(spec, work.attempt, scored):
-            await bus.publish(request)
 
     return Lane(subjects.SCORING, subjects.ONLY_LANE, ScoreAnswer, score, _SCORING_SLOTS)
 
 
-def judging_lane(bus: Bus, runs: RunLookup, judge: str, endpoint: Endpoint, slots: int) -> Lane[JudgeAnswer]:
-    calls = PaidCalls(bus, endpoint, "judge")
-
+def judging_lane(bus: Bus, runs: RunLookup, judge: str, calls: PaidCalls, slots: int) -> Lane[JudgeAnswer]:
     async def give_verdict(work: JudgeAnswer) -> None:
         spec = await runs.spec(work.attempt.run)
         planned = await runs.question(spec.manifest, work.slot.row)

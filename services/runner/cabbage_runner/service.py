@@ -7,13 +7,12 @@ from cabbage_infra.answering import answering_lane, images_of
 from cabbage_infra.blobs import BlobStore
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.worker import Lane
-from cabbage_infra.models.endpoint import Endpoint
 from cabbage_infra.models.interface import ModelRequest
 from cabbage_infra.paid_calls import PaidCalls
 
 
-def runner_lane(bus: Bus, blobs: BlobStore, model: str, endpoint: Endpoint, slots: int) -> Lane[AskModel]:
-    runner = _Runner(blobs, PaidCalls(bus, endpoint, "answer"))
+def runner_lane(bus: Bus, blobs: BlobStore, model: str, calls: PaidCalls, slots: int) -> Lane[AskModel]:
+    runner = _Runner(blobs, calls)
     return answering_lane(bus, model, runner.answer, slots)
 
 
@@ -35,7 +34,7 @@ class _Runner:
             failed_before=work.failed_before,
             seed=int(work.key[:8], 16),
         )
-        completion = await self._calls.complete(work.attempt, request)
+        completion = await self._calls.complete(work.attempt, request, work.allowance)
         return AnswerGiven(
             id=f"answer:{work.key}",
             run=work.attempt.run,

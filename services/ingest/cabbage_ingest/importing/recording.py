@@ -4,17 +4,19 @@ import asyncio
 import hashlib
 import json
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import compress, islice, product
+from operator import not_
 
 from cabbage_contracts import subjects
 from cabbage_contracts.base import digest
 from cabbage_contracts.calls import Message, ModelSpec, Prompt, Reply
 from cabbage_contracts.events import AnswerGiven
 from cabbage_contracts.runs import RunSpec, Slot
-from cabbage_contracts.work import ScoreAnswer
 from cabbage_infra.bus.client import Bus, now
+from cabbage_infra.bus.feeding import Feeder
 from cabbage_infra.models.interface import CallError
 from cabbage_infra.paid_calls import record_failure
+from cabbage_ingest.dispatch import is_answered, to_score
 from cabbage_ingest.ledger import Ledger
 from cabbage_ingest.rows import Given
 from cabbage_ingest.staging import Staging
@@ -56,20 +58,18 @@ async def publish_answers(bus: Bus, spec: RunSpec, staging: Staging, summary: Im
 
 async def score_imported(bus: Bus, ledger: Ledger) -> None:
     spec, attempt = ledger.spec, ledger.attempt
-
-    async def score(slot: Slot) -> None:
-        key = _key(spec, slot)
-        work = ScoreAnswer(attempt=attempt, cause=f"answer:{key}", slot=slot, key=key)
-        if (await bus.last_raw(subjects.ANSWERS, subjects.answer(key)))[0]:
-            await bus.publish(work)
-        else:
-            absent = CallError("not_given", "The imported files hold no answer to these questions.")
-            await record_failure(bus, work.model_copy(update={"cause": attempt.started_id}), absent)
-
+    scoring = Feeder(bus, subjects.SCORING, subjects.ONLY_LANE, attempt)
+    absent = CallError("not_given", "The imported files hold no answer to these questions.")
     places = product(range(spec.manifest.size), spec.models, range(1, spec.repeats + 1))
     slots = (Slot(row=row, model=model.name, repeat=repeat) for row, model, repeat in places)
-    while batch := list(islice(slots, _AT_ONCE)):
-        await asyncio.gather(*(score(slot) for slot in batch if not ledger.has(slot)))
+    lacking = (to_score(attempt, slot, _key(spec, slot)) for slot in slots if not ledger.has(slot))
+    while batch := list(islice(lacking, _AT_ONCE)):
+        given = await asyncio.gather(*(is_answered(bus, work.key) for work in batch))
+        await scoring.feed(list(compress(batch, given)))
+        missing = (
+            w.model_copy(update={"cause": attempt.started_id}) for w in compress(batch, map(not_, given))
+        )
+        await asyncio.gather(*(record_failure(bus, work, absent) for work in missing))
 
 
 def _key(spec: RunSpec, slot: Slot) -> str:

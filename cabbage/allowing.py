@@ -1,0 +1,43 @@
+"""What an attempt of a run may spend, and how fast."""
+
+from collections.abc import Mapping
+
+from cabbage.installation import Installation
+from cabbage.pricing import prices_of
+from cabbage.settings import Settings
+from cabbage_contracts.allowances import Allowance, Price, Rate
+from cabbage_contracts.runs import RunSpec
+from cabbage_infra.errors import InputError
+from cabbage_report.spend import paid_so_far
+
+
+async def allowance_of(site: Installation, settings: Settings, spec: RunSpec) -> Allowance:
+    names = _called_by(spec)
+    prices = prices_of(names, settings, site.env)
+    rates = {name: rate for name in names if (rate := settings.rate_of(name)) != Rate()}
+    if settings.max_cost is None:
+        return Allowance(prices=prices, rates=rates)
+    check_priced(_paid_by(spec), prices)
+    await site.catch_up()
+    spent = await site.read(lambda connection: paid_so_far(connection, spec.run_id, prices))
+    return Allowance(prices=prices, rates=rates, max_cost=settings.max_cost, spent_before=spent)
+
+
+def check_priced(names: list[str], prices: Mapping[str, Price]) -> None:
+    if unknown := [name for name in names if name not in prices]:
+        raise InputError(
+            f"--max-cost can't hold, since the price of {', '.join(unknown)} is unknown. "
+            "Give it in the config file, in dollars for a million tokens:\n"
+            f'  [model."{unknown[0]}"]\n  price = {{ input = 1, output = 4 }}'
+        )
+
+
+def _called_by(spec: RunSpec) -> list[str]:
+    """The models behind its answers and verdicts, whichever run pays."""
+    alone = {model.name for model in spec.models if model.name not in spec.teams and not spec.imported}
+    members = {seat.name for team in spec.teams.values() for seat in team.seats.values()}
+    return sorted(alone | members | {judge.model.name for judge in spec.judges})
+
+
+def _paid_by(spec: RunSpec) -> list[str]:
+    return sorted(judge.model.name for judge in spec.judges) if spec.answers_from else _called_by(spec)

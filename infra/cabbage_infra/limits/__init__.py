@@ -1,0 +1,1 @@
+"""Limits that hold across all workers together, through counters on the bus."""
