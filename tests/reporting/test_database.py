@@ -35,15 +35,15 @@ def test_commands_that_open_a_new_database_at_once_migrate_it_to_the_tables(lab,
         database.close()
 
 
-@pytest.mark.parametrize("on_postgres", [False, True])
-def test_a_database_of_the_first_release_opens_with_all_its_rows(lab, on_postgres):
+@pytest.mark.parametrize(("revision", "on_postgres"), [("0001", False), ("0001", True), ("0002", False)])
+def test_a_database_of_an_earlier_release_opens_with_all_its_rows(lab, revision, on_postgres):
     url = up(lab.home, os.environ).database_url if on_postgres else lab.home.sqlite_url
     run = [task("quiz", [question()] * 4)], {"openai/m": lambda row, _: row > 0}
     engine, old = create_engine(url), MetaData()
     with engine.begin() as connection:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(MIGRATIONS))
-        command.upgrade(config, "0001")
+        command.upgrade(config, revision)
         old.reflect(connection)
         for event in events_of(*run):
             for table, row in rows_for(event):
@@ -53,7 +53,7 @@ def test_a_database_of_the_first_release_opens_with_all_its_rows(lab, on_postgre
     database = Database(url)
 
     with database.reading() as connection:
-        assert "steps" not in old.tables
+        assert "prices" not in old.tables
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
         report = report_on(connection, find_run(connection, "latest"), "complete")
     database.close()

@@ -67,6 +67,7 @@ def test_a_team_is_reported_by_role_beside_its_backbone_whatever_the_order_of_ev
         "calls_per_answer": 5,
         "input_tokens_per_answer": 500,
         "output_tokens_per_answer": 100,
+        "cost_per_answer": None,
         "approved": 0.75,
         "reached_limit": 0.25,
         "with_evidence": 0.5,
@@ -74,7 +75,7 @@ def test_a_team_is_reported_by_role_beside_its_backbone_whatever_the_order_of_ev
         "failed_searches": 1,
         "scores": [{"task": "quiz", "metric": "accuracy", "judge": None, "mean": 0.75, "missing": 0}],
     }
-    assert list(alone.values())[:-1] == [BACKBONE, BACKBONE, 4, 1, 10, 2, None, None, None, 0, 0]
+    assert list(alone.values())[:-1] == [BACKBONE, BACKBONE, 4, 1, 10, 2, None, None, None, None, 0, 0]
     assert re.search(r"calls to google/g\n.*\n  agents +improver +4 +400/80", as_text(report))
     with projected(url, log) as found:
         assert [len(row["team"]["steps"]) for row in answer_rows(*found) if row["team"]] == [6] * 4
@@ -118,7 +119,7 @@ def test_steps_without_an_answer_are_paid_for_and_can_be_found_by_its_key():
     report = report_from(log)
 
     assert sum(s.paid.calls for s in report.spend) == 20
-    assert re.search(r"\n  agents +0( +-){7}\n", as_text(report))
+    assert re.search(r"\n  agents +0( +-){8}\n", as_text(report))
     timeline = (
         select(searches.c.query, searches.c.failure, calls.c.prompt, calls.c.reply)
         .outerjoin_from(steps, calls, calls.c.key == steps.c.key)
@@ -186,11 +187,11 @@ def test_six_teams_fit_a_terminal_and_are_in_every_format():
     assert report.teams[0].model == report.spend[1].team == TEAM
     assert max(map(len, narrow.splitlines())) <= 80
     assert set(narrow.split()) == set(as_text(report).split())
-    assert "| agents | 4 | 5.0 | 500/100 | 0.750 | 75% | 25% | 50% | 4 (1) |" in markdown
-    assert "| agents-no-improver | 4 | 4.0 | 400/80 | 0.750 | - | 0% | 50% | 4 (1) |" in markdown
-    assert "| the model alone | 4 | 1.0 | 10/2 | 0.500 | - | - | - | - |" in markdown
-    assert "| agents-vote | voter | 20 | 2.0k/400 | 0 |" in markdown
-    assert r"agents & 4 & 5.0 & 500/100 & 0.750 & 75\%" in as_latex(report)
+    assert "| agents | 4 | 5.0 | 500/100 | unknown | 0.750 | 75% | 25% | 50% | 4 (1) |" in markdown
+    assert "| agents-no-improver | 4 | 4.0 | 400/80 | unknown | 0.750 | - | 0% | 50% | 4 (1) |" in markdown
+    assert "| the model alone | 4 | 1.0 | 10/2 | unknown | 0.500 | - | - | - | - |" in markdown
+    assert "| agents-vote | voter | 20 | 2.0k/400 | unknown | 0 |" in markdown
+    assert r"agents & 4 & 5.0 & 500/100 & unknown & 0.750 & 75\%" in as_latex(report)
     assert all("none was tested" in text for text in (markdown, as_latex(report)))
 
 
@@ -201,7 +202,7 @@ def test_each_task_and_judge_has_a_column_whatever_its_name_and_the_view():
     report = report_from(log)
 
     assert "| answers: accuracy | mixed | mixed by openai/j | mixed by openai/k |" in as_markdown(report)
-    assert "| the model alone | 2 | 1.0 | 10/2 | 1.000 | - | 5.00 | 5.00 |" in as_markdown(report)
+    assert "| the model alone | 2 | 1.0 | 10/2 | unknown | 1.000 | - | 5.00 | 5.00 |" in as_markdown(report)
     assert report_from(log, by="category").teams == report_from(log, by="model").teams == report.teams
 
 

@@ -89,6 +89,7 @@ def _evened(parts: Sequence[Cell], moments: Moments | None) -> Cell:
     )
     for part in parts:
         whole.tokens.update(part.tokens)
+        whole.bill += part.bill
         whole.letters.update(part.letters)
         whole.methods.update(part.methods)
     sizes = [part.moments.size for part in parts if part.moments]

@@ -6,15 +6,17 @@ With `matrix`, the only table is that of models by tasks.
 import json
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import groupby
 
 from cabbage_contracts.protocols import RULES
 from cabbage_report import matrix_formats
-from cabbage_report.grids import INDENT, Grid, folded, grid_of, spend_cells, tokens_cell
+from cabbage_report.grids import INDENT, Grid, cost_cell, folded, grid_of, spend_cells, tokens_cell
 from cabbage_report.matrix import matrices_in, whole_matrix
 from cabbage_report.matrix_text import matrix_lines
 from cabbage_report.plain_text import csv_table, latex, markdown, wrapped
 from cabbage_report.results import Report, Result
+from cabbage_report.spend import total_of
 from cabbage_report.team_grids import team_grids, team_spend_grids
 
 _PAGE_WIDTH = 80
@@ -41,11 +43,15 @@ def as_text(report: Report, width: int | None = None, *, matrix: bool = False) -
             "Notes",
             *(line for note in report.notes for line in wrapped(note, width, f"{INDENT}- ")),
         ]
+    if report.seal:
+        lines += ["", *wrapped(f"Seal: {report.seal}", width)]
     return "\n".join(lines)
 
 
 def as_markdown(report: Report, *, matrix: bool = False) -> str:
     lines = [f"## {markdown(_headline(report))}"]
+    if report.seal:
+        lines += ["", f"Seal: `{report.seal}`"]
     for table in _tables(report, matrix):
         header, *rows = (f"| {' | '.join(map(markdown, row))} |" for row in table.rows)
         rule = "|".join("--:" if index in table.numeric else "---" for index in range(len(table.rows[0])))
@@ -59,6 +65,8 @@ def as_markdown(report: Report, *, matrix: bool = False) -> str:
 
 def as_latex(report: Report, *, matrix: bool = False) -> str:
     lines = [f"{latex(_headline(report))}\n"]
+    if report.seal:
+        lines += [rf"{{\footnotesize Seal: \texttt{{{report.seal}}}}}", ""]
     for table in _tables(report, matrix):
         lines += [rf"\paragraph{{{latex(table.title)}}}\mbox{{}}", ""]
         # Teams have a column for every task, which no page would hold.
@@ -86,11 +94,9 @@ def as_csv(report: Report, *, matrix: bool = False) -> str:
     about = {
         name: getattr(report, name) for name in ("run", "status", "protocol", "rescored", "accept_missing")
     }
-    if matrix:
-        rows = [about | row for row in matrix_formats.csv_rows(whole_matrix(report))]
-    else:
-        rows = [about | row for row in _csv_rows(report)]
-    return csv_table(rows) if rows else ",".join(about)
+    figures = matrix_formats.csv_rows(whole_matrix(report)) if matrix else _csv_rows(report)
+    rows = [about | row | {"seal": report.seal} for row in figures]
+    return csv_table(rows) if rows else ",".join([*about, "seal"])
 
 
 def _csv_rows(report: Report) -> Iterator[dict[str, object]]:
@@ -124,8 +130,17 @@ def _tables(report: Report, matrix: bool) -> list[Grid]:
     if matrix:
         return []
     spent = [{"role": s.role, "model": s.model, **spend_cells(s)} for s in report.spend if not s.team]
-    spend = [grid_of("Spend", spent)] if spent else []
-    return [*_leaderboards(report), *team_grids(report), *spend, *team_spend_grids(report)]
+    spend = [*([grid_of("Spend", spent)] if spent else []), *team_spend_grids(report)]
+    if spend:
+        spend[-1] = replace(spend[-1], legend=_total_cost(report))
+    return [*_leaderboards(report), *team_grids(report), *spend]
+
+
+def _total_cost(report: Report) -> str:
+    paid, reused = total_of([s.paid for s in report.spend]), total_of([s.reused for s in report.spend])
+    own = cost_cell(paid.cost, paid.known_cost) if paid.calls else "nothing"
+    earlier = f" Paid by other runs for what it reuses: {cost_cell(reused.cost, reused.known_cost)}."
+    return f"Paid by this run in all: {own}." + earlier * bool(reused.calls)
 
 
 def _leaderboards(report: Report) -> Iterator[Grid]:

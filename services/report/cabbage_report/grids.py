@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import floor, log10
 
 from cabbage_report.plain_text import aligned
 from cabbage_report.results import Calls, Spend
@@ -63,7 +64,21 @@ def spend_cells(spend: Spend) -> dict[str, str]:
 def _spent(kind: str, spent: Calls) -> dict[str, str]:
     at_least = "over " if spent.calls_without_usage and spent.input_tokens else ""
     tokens = at_least + tokens_cell(spent.input_tokens, spent.output_tokens) if spent.calls else ""
-    return {f"{kind} calls": str(spent.calls), f"{kind} tokens in/out": tokens}
+    cost = cost_cell(spent.cost, spent.known_cost) if spent.calls else ""
+    return {f"{kind} calls": str(spent.calls), f"{kind} tokens in/out": tokens, f"{kind} cost": cost}
+
+
+def cost_cell(cost: float | None, known: float = 0) -> str:
+    if cost is None:
+        return f"over {dollars(known)}" if known else "unknown"
+    return dollars(cost)
+
+
+def dollars(amount: float) -> str:
+    """To the cent, or to two significant digits, so that only what is free shows as $0."""
+    if not amount:
+        return "$0"
+    return f"${amount:,.{max(2, 1 - floor(log10(amount)))}f}"
 
 
 def tokens_cell(*counts: float | None) -> str:

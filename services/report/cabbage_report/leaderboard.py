@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from sqlalchemy import Connection
 
+from cabbage_report.costs import Bill, answer_bills
 from cabbage_report.intervals import Moments, interval, over_repeats
 from cabbage_report.queries import Queries, View
 from cabbage_report.results import Result
@@ -31,6 +32,7 @@ class Cell:
     moments: Moments | None = None
     repeat_sums: dict[int, list[float]] = field(default_factory=lambda: defaultdict(lambda: [0, 0]))
     tokens: Counter[str] = field(default_factory=Counter)
+    bill: Bill = field(default_factory=Bill)
     letters: Counter[str] = field(default_factory=Counter)
     methods: Counter[str] = field(default_factory=Counter)
 
@@ -68,6 +70,9 @@ def cells_of(connection: Connection, view: View) -> dict[Place, Cell]:
             cell.tokens.update(
                 {name: n for name, n in (("input", read), ("output", written)) if n is not None}
             )
+    for (task, group, kind, model), bill in answer_bills(connection, view).items():
+        for metric, judge in view.spec.metrics(kind):
+            cells[Place(task, group, metric, judge, model)].bill += bill
     return planned
 
 
@@ -93,6 +98,7 @@ def result_of(place: Place, cell: Cell) -> Result:
         repeats_margin=repeats[1] if repeats else None,
         input_tokens=cell.tokens.get("input"),
         output_tokens=cell.tokens.get("output"),
+        cost=cell.bill.cost,
         letters=dict(sorted(cell.letters.items())),
         methods=dict(sorted(cell.methods.items())),
     )

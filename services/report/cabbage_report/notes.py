@@ -84,7 +84,11 @@ def _answer_count(connection: Connection, run: str) -> int:
 
 def _why_missing(connection: Connection, view: View) -> Iterator[str]:
     run, spec = view.run, view.spec
-    for halt in halts_of(connection, run):
+    halted = halts_of(connection, run)
+    # The cap stops every model, for one reason.
+    if capped := [halt.message for halt in halted if halt.cause == "cost_cap"]:
+        yield f"The run is paused at --max-cost. {capped[0]}"
+    for halt in (halt for halt in halted if halt.cause != "cost_cap"):
         who = f"The judge {halt.model}" if halt.role == "judge" else halt.model
         yield f"{who} stopped ({_CAUSES.get(halt.cause, halt.cause)}): {halt.message}"
     if spec.imported and spec.accepted_missing:

@@ -58,7 +58,12 @@ def rows_for(event: events.Event) -> Iterator[NewRow]:
             spec = event.spec.model_dump_json()
             yield tables.runs, run | {"planned_at": _time(event), "parent": event.parent, "spec": spec}
         case events.AttemptStarted():
-            yield tables.attempts, run | {"attempt": event.attempt.number, "started_at": _time(event)}
+            attempt = run | {"attempt": event.attempt.number}
+            yield tables.attempts, attempt | {"started_at": _time(event)}
+            for model, price in event.allowance.prices.items() if event.allowance else ():
+                yield tables.prices, attempt | {"model": model} | price.model_dump()
+        case events.AttemptEnded() if event.seal:
+            yield tables.seals, run | {"seal": event.seal}
         case events.WorkFailed():
             yield tables.failures, _slot(event) | _failure(event) | {"judge": event.judge or ""}
         case events.ModelHalted():

@@ -1,6 +1,6 @@
 """The sums behind a leaderboard. The database does them, so memory doesn't grow with the run."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from sqlalchemy import (
 
 from cabbage_contracts.protocols import RULES, Protocol
 from cabbage_contracts.runs import RunSpec, TaskPlan
-from cabbage_report.tables import answers, calls, questions, scores
+from cabbage_report.tables import answers, calls, questions, scores, steps
 
 GROUPS: dict[str, ColumnElement[Any]] = {
     "category": func.coalesce(questions.c.category, "(none)"),
@@ -93,6 +93,21 @@ class Queries:
             .where(answers.c.run == self._view.run)
             .group_by(*keys)
         )
+
+    def calls_behind_answers(self) -> Iterator[Select[*tuple[Any, ...]]]:
+        """Grouped, for sums to be added. Behind a team's answer are its steps."""
+        keys = (*self._questions.c["task", "part", "type"], answers.c.model, calls.c.run, calls.c.model)
+        given = (
+            select(*keys)
+            .join_from(answers, self._questions, answers.c.row == self._questions.c.row)
+            .where(answers.c.run == self._view.run)
+            .group_by(*keys)
+        )
+        by_team = answers.c.model.in_(self._view.spec.teams)
+        yield given.where(~by_team).outerjoin(calls, calls.c.key == answers.c.key)
+        if self._view.spec.teams:
+            with_steps = given.where(by_team).join(steps, steps.c.answer_key == answers.c.key)
+            yield with_steps.join(calls, calls.c.key == steps.c.key)
 
     def _each_question(self) -> Subquery:
         s = self._scores.c

@@ -15,8 +15,8 @@ from cabbage_report.leaderboard import leaderboard
 from cabbage_report.notes import halts_of, notes_on
 from cabbage_report.queries import View
 from cabbage_report.results import Report, TeamSummary
-from cabbage_report.spend import spend_of
-from cabbage_report.tables import answers, quarantine, questions, runs, verdicts
+from cabbage_report.spend import notes_on_cost, spend_of, total_of
+from cabbage_report.tables import answers, quarantine, questions, runs, seals, verdicts
 from cabbage_report.tasks import notes_on_tasks, summaries
 from cabbage_report.teams import ToolUse, notes_on_tools, teams_of, tool_use
 
@@ -68,6 +68,7 @@ def report_on(
     results = leaderboard(connection, view)
     tasks = summaries(spec)
     breakdowns = breakdowns_of(connection, view) if by == "task" else []
+    spend = spend_of(connection, view)
     uses: list[ToolUse] = []
     teams: tuple[TeamSummary, ...] = ()
     if spec.teams:
@@ -87,7 +88,7 @@ def report_on(
         accept_missing=view.accept_missing,
         repeats=spec.repeats,
         by=by,
-        spend=tuple(spend_of(connection, view)),
+        spend=tuple(spend),
         halted=tuple(dict.fromkeys(halt.model for halt in halts_of(connection, record.run))),
         notes=(
             *notes_on(connection, view, results),
@@ -95,11 +96,14 @@ def report_on(
             *notes_on_tasks(tasks, imported=spec.imported is not None),
             *[f"Imported answers skipped as invalid: {spec.skipped_answers:,}."] * bool(spec.skipped_answers),
             *notes_on_breakdowns(tasks, breakdowns),
+            *notes_on_cost(spend),
         ),
         imported=spec.imported is not None,
         tasks=tasks,
         breakdowns=tuple(breakdowns),
         teams=teams,
+        cost=total_of([each.paid for each in spend]).cost,
+        seal=connection.scalar(select(seals.c.seal).where(seals.c.run == record.run)),
     )
 
 

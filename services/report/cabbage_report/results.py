@@ -11,7 +11,10 @@ UNWEIGHTED_MEAN = "unweighted mean"
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """One model's figure for one task and metric. `planned = scored + unusable + missing`."""
+    """One model's figure for one task and metric. `planned = scored + unusable + missing`.
+
+    Tokens and `cost` are those of the answers, whichever run paid, and without the judging.
+    """
 
     model: str
     task: str
@@ -31,6 +34,7 @@ class Result:
     repeats_margin: float | None
     input_tokens: int | None
     output_tokens: int | None
+    cost: float | None
     letters: dict[str, int]
     methods: dict[str, int]
 
@@ -76,13 +80,18 @@ class Published:
 
 @dataclass(frozen=True, kw_only=True)
 class Calls:
-    """Token counts leave out the calls whose server gave none, and are None if no server did."""
+    """Token counts leave out the calls whose server gave none, and are None if no server did.
+
+    `cost` is in US dollars, and None if a price or a call's usage is unknown. `known_cost` is of the rest.
+    """
 
     calls: int = 0
     input_tokens: int | None = 0
     output_tokens: int | None = 0
     cached_tokens: int | None = 0
     calls_without_usage: int = 0
+    cost: float | None = 0.0
+    known_cost: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +124,7 @@ class TeamSummary:
     calls_per_answer: float | None
     input_tokens_per_answer: float | None
     output_tokens_per_answer: float | None
+    cost_per_answer: float | None
     approved: float | None
     reached_limit: float | None
     with_evidence: float | None
@@ -125,6 +135,8 @@ class TeamSummary:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Report:
+    """`cost` is what this run paid, in US dollars; None if any of it is unknown."""
+
     run: str
     status: Status
     results: tuple[Result, ...]
@@ -142,6 +154,8 @@ class Report:
     breakdowns: tuple[Breakdown, ...]
     teams: tuple[TeamSummary, ...] = ()
     published: tuple[Published, ...] = ()
+    cost: float | None = None
+    seal: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

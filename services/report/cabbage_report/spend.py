@@ -1,23 +1,29 @@
 """What a run paid for, and what it took from earlier runs."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, func, null, select, union_all
 
+from cabbage_contracts.allowances import Price
+from cabbage_report.costs import USAGE, Bill, PriceList, bill_of
 from cabbage_report.queries import View
 from cabbage_report.results import Calls, Spend
 from cabbage_report.tables import answers, calls, judge_replies, steps
 from cabbage_report.teams import teams_in
 
 _ROLES = ("retriever", "reflector", "answerer", "improver", "voter")
+_IS_A_CALL = calls.c.role.not_in(("imported", "team"))
 
 # The team if there is one, the role and the model.
 _Payee = tuple[str | None, str, str]
 
 
 def spend_of(connection: Connection, view: View) -> list[Spend]:
-    paid = _totals(connection, view, _without_sums(view, calls.c.run == view.run))
-    reused = _totals(connection, view, (calls.c.run != view.run) & linked_by(view))
+    price_list = PriceList(connection, view.run)
+    paid = _totals(connection, view, price_list, _without_sums(view, calls.c.run == view.run))
+    reused = _totals(connection, view, price_list, (calls.c.run != view.run) & linked_by(view))
     places = {team: place for place, team in enumerate(teams_in(view.spec))}
 
     def order(payee: _Payee) -> tuple[int, int, str, str]:
@@ -37,6 +43,35 @@ def spend_of(connection: Connection, view: View) -> list[Spend]:
     ]
 
 
+def paid_so_far(connection: Connection, run: str, prices: Mapping[str, Price]) -> float:
+    """For the run's own calls, discarded ones too. Those with no price or no usage add nothing."""
+    query = select(calls.c.model, *USAGE).where(calls.c.run == run, _IS_A_CALL).group_by(calls.c.model)
+    return sum(
+        (bill_of(prices.get(model), usage) for model, *usage in connection.execute(query)), Bill()
+    ).known
+
+
+def total_of(parts: Sequence[Calls]) -> Calls:
+    if not (parts := [part for part in parts if part.calls]):
+        return Calls()
+    bill = Bill(tuple(part.known_cost for part in parts), any(part.cost is None for part in parts))
+    return Calls(
+        calls=sum(part.calls for part in parts),
+        input_tokens=_sum_of_known(part.input_tokens for part in parts),
+        output_tokens=_sum_of_known(part.output_tokens for part in parts),
+        cached_tokens=_sum_of_known(part.cached_tokens for part in parts),
+        calls_without_usage=sum(part.calls_without_usage for part in parts),
+        cost=bill.cost,
+        known_cost=bill.known,
+    )
+
+
+def notes_on_cost(spend: Sequence[Spend]) -> list[str]:
+    if not any(each.paid.known_cost or each.reused.known_cost for each in spend):
+        return []
+    return ["Costs are the reported tokens at list prices, or at the config's. They are not a bill."]
+
+
 def answer_keys(run: str) -> Select[str]:
     return select(answers.c.key).where(answers.c.run == run)
 
@@ -54,7 +89,9 @@ def _without_sums(view: View, which: ColumnElement[bool]) -> ColumnElement[bool]
     return which & calls.c.model.not_in(view.spec.teams) if view.spec.teams else which
 
 
-def _totals(connection: Connection, view: View, which: ColumnElement[bool]) -> dict[_Payee, Calls]:
+def _totals(
+    connection: Connection, view: View, price_list: PriceList, which: ColumnElement[bool]
+) -> dict[_Payee, Calls]:
     query: Select[*tuple[Any, ...]]
     if view.spec.teams:
         # A discarded reply doesn't say whose it was, but the step that it lost to does.
@@ -64,16 +101,26 @@ def _totals(connection: Connection, view: View, which: ColumnElement[bool]) -> d
     else:
         query = select(null(), calls.c.role, calls.c.model).group_by(calls.c.role, calls.c.model)
     tokens = (func.sum(column) for column in calls.c["input_tokens", "output_tokens", "cached_tokens"])
-    query = query.add_columns(func.count(), func.count(calls.c.input_tokens), *tokens)
-    return {
-        (team, role, model): Calls(
-            calls=count,
-            input_tokens=read,
-            output_tokens=written,
-            cached_tokens=cached,
-            calls_without_usage=count - known,
+    query = query.add_columns(calls.c.run, func.count(), func.count(calls.c.input_tokens), *tokens, *USAGE)
+    parts: dict[_Payee, list[Calls]] = defaultdict(list)
+    for team, role, model, payer, count, known, read, written, cached, *usage in connection.execute(
+        query.where(which, _IS_A_CALL).group_by(calls.c.run)
+    ):
+        bill = price_list.bill(payer, model, usage)
+        parts[team, role, model].append(
+            Calls(
+                calls=count,
+                input_tokens=read,
+                output_tokens=written,
+                cached_tokens=cached,
+                calls_without_usage=count - known,
+                cost=bill.cost,
+                known_cost=bill.known,
+            )
         )
-        for team, role, model, count, known, read, written, cached in connection.execute(
-            query.where(which, calls.c.role.not_in(("imported", "team")))
-        )
-    }
+    return {key: total_of(some) for key, some in parts.items()}
+
+
+def _sum_of_known(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None

@@ -206,6 +206,25 @@ attempts = Table(
     Column("started_at", Text, nullable=False),
 )
 
+# In US dollars for a million tokens. An unknown price has no row.
+prices = Table(
+    "prices",
+    metadata,
+    Column("run", Text, primary_key=True),
+    Column("attempt", Integer, primary_key=True),
+    Column("model", Text, primary_key=True),
+    Column("input", Double, nullable=False),
+    Column("output", Double, nullable=False),
+    Column("cached_input", Double),
+)
+
+seals = Table(
+    "seals",
+    metadata,
+    Column("run", Text, primary_key=True),
+    Column("seal", Text, nullable=False),
+)
+
 capabilities = Table(
     "capabilities",
     metadata,

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from cabbage_report.grids import WORDS, Grid, grid_of, spend_cells, tokens_cell
+from cabbage_report.grids import WORDS, Grid, cost_cell, grid_of, spend_cells, tokens_cell
 from cabbage_report.matrix import MISSING
 from cabbage_report.results import Report, Spend, TeamScore, TeamSummary
 from cabbage_report.teams import backbone_of
@@ -50,6 +50,7 @@ def _cost(team: TeamSummary) -> dict[str, str]:
         "answers": str(team.answers),
         "calls each": "-" if team.calls_per_answer is None else f"{team.calls_per_answer:.1f}",
         "tokens each": tokens if team.answers else "-",
+        "cost each": cost_cell(team.cost_per_answer) if team.answers else "-",
     }
 
 
@@ -92,7 +93,9 @@ def _headings(scores: Sequence[TeamScore], taken: set[str]) -> list[str]:
 
 def _legend(teams: Sequence[TeamSummary]) -> str:
     scores = [score for team in teams for score in team.scores]
-    parts = ["Calls and tokens (in/out) are means for one answer, and percentages are shares of the answers."]
+    parts = [
+        "Calls, tokens (in/out) and cost are means for one answer; percentages are shares of the answers."
+    ]
     if len({score.task for score in scores}) > 1:
         parts.append("Each task has its first metric.")
     if len(teams) > 1:

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from cabbage_contracts.runs import RunSpec
 from cabbage_contracts.teams import DOCUMENTS
+from cabbage_report.costs import Bill, answer_bills
 from cabbage_report.queries import View
 from cabbage_report.results import Result, TaskSummary, TeamScore, TeamSummary
 from cabbage_report.tables import TOOL, answers, calls, searches, step_notes, team_answers
@@ -60,10 +61,12 @@ def teams_of(
     """`results` are those of whole tasks."""
     models = _compared(view.spec)
     totals = _totals(connection, view.run, list(models))
+    bills = answer_bills(connection, view)
     headlines = {(task.name, metric) for task in tasks for metric in task.metrics}
     for model, backbone in models.items():
         total, is_team = totals[model], model != backbone
         count, mine = total["answers"], [use for use in uses if use.team == model]
+        bill = sum((bill for (*_, name), bill in bills.items() if name == model), Bill())
         yield TeamSummary(
             model=model,
             backbone=backbone,
@@ -71,6 +74,7 @@ def teams_of(
             calls_per_answer=_ratio(total["calls"] if is_team else count, count),
             input_tokens_per_answer=_ratio(total["input"], total["with_input"]),
             output_tokens_per_answer=_ratio(total["output"], total["with_output"]),
+            cost_per_answer=_ratio(bill.cost, count),
             approved=_ratio(total["approved"], total["reviewed"]),
             reached_limit=_ratio(total["limited"], total["outcomes"]),
             with_evidence=_ratio(total["with_evidence"], total["outcomes"]),
@@ -150,5 +154,5 @@ def _count(condition: ColumnElement[bool]) -> ColumnElement[int]:
     return func.count(case((condition, 1)))
 
 
-def _ratio(part: int | None, whole: int) -> float | None:
+def _ratio(part: float | None, whole: int) -> float | None:
     return part / whole if whole and part is not None else None
