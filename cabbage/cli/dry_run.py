@@ -1,0 +1,67 @@
+"""`cabbage run --dry-run`."""
+
+import shutil
+import sys
+from argparse import Namespace
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from cabbage.cli.common import print_json
+from cabbage.estimating import estimate
+from cabbage.forecast.estimates import Cap, Estimate, Figures, Line
+from cabbage.settings import Settings
+from cabbage_report.grids import INDENT, cost_cell, dollars, folded, grid_of, tokens_cell
+from cabbage_report.plain_text import wrapped
+
+_OUTLOOKS = {
+    "enough": "is enough, even at most.",
+    "likely enough": "is likely to be enough, though not if replies run long.",
+    "likely too little": "is likely to pause the run before it ends.",
+    "price unknown": "can't be kept while a price is unknown, so the run would be refused.",
+}
+
+
+def dry_run(arguments: Namespace, settings: Settings, env: Mapping[str, str]) -> int:
+    found = estimate(settings, env, fresh=arguments.fresh)
+    if arguments.json:
+        print_json({"dry_run": True, "run": found.run} | asdict(found))
+    else:
+        print(as_text(found, shutil.get_terminal_size().columns if sys.stdout.isatty() else None))
+    return 0
+
+
+def as_text(found: Estimate, width: int | None) -> str:
+    counts = {"question": found.questions, "answer": found.answers, "verdict": found.verdicts}
+    size = ", ".join(f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
+    lines = wrapped(f"Dry run of {found.run}: {size}. No model was called.", width)
+    total = {"role": "total", "team": "", "model": ""}
+    usual = [_names(line) | _cells(line) | {"reused calls": f"{line.reused:,}"} for line in found.models]
+    usual.append(total | _cells(found) | {"reused calls": f"{found.reused:,}"})
+    most = [*(_names(line) | _cells(line.most) for line in found.models), total | _cells(found.most)]
+    for table in [grid_of("Still to make", usual), *[grid_of("At most", most)] * bool(found.most.calls)]:
+        lines += ["", table.title]
+        for number, part in enumerate(folded(table, width) if width else [table]):
+            lines += [""] * (number > 0) + part.lines()
+    if found.cap:
+        lines += ["", *wrapped(_outlook(found.cap), width)]
+    notes = (line for note in found.notes for line in wrapped(note, width, f"{INDENT}- "))
+    return "\n".join([*lines, "", "Notes", *notes])
+
+
+def _names(line: Line) -> dict[str, str]:
+    return {"role": line.role, "team": line.team or "", "model": line.model}
+
+
+def _cells(figures: Figures) -> dict[str, str]:
+    if not figures.calls:
+        return {"calls": "0", "tokens in/out": "-", "cost": "-"}
+    return {
+        "calls": f"{figures.calls:,}",
+        "tokens in/out": tokens_cell(figures.input_tokens, figures.output_tokens),
+        "cost": cost_cell(figures.cost, figures.known_cost),
+    }
+
+
+def _outlook(cap: Cap) -> str:
+    spent = f", of which the run has spent {dollars(cap.spent)}," if cap.spent else ""
+    return f"The --max-cost of {dollars(cap.max_cost)}{spent} {_OUTLOOKS[cap.outlook]}"

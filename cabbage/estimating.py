@@ -1,0 +1,79 @@
+"""What a run would call and cost. It reads the log, and adds nothing to it."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from cabbage.event_loop import run_briefly
+from cabbage.forecast.estimates import Estimate, estimate_of
+from cabbage.forecast.sizes import Habits
+from cabbage.forecast.tally import Tally
+from cabbage.forecast.walking import Walk
+from cabbage.installation import Installation, connect
+from cabbage.planning import check_names, staged
+from cabbage.pricing import prices_of
+from cabbage.progress import Display, displaying
+from cabbage.settings import Settings
+from cabbage_agents.lineup import backbone_of
+from cabbage_contracts.runs import RunSpec
+from cabbage_infra.blobs import open_blobs
+from cabbage_infra.bus.runs import run_history
+from cabbage_infra.errors import InputError
+from cabbage_infra.home import Home
+from cabbage_infra.servers.local import use_servers
+from cabbage_ingest.staging import Staging
+from cabbage_ingest.submission import with_generations
+from cabbage_report.recorded import sample_of
+from cabbage_report.spend import paid_so_far
+
+
+def estimate(settings: Settings, env: Mapping[str, str], *, fresh: bool) -> Estimate:
+    async def connected() -> Estimate:
+        async with connect(addresses, env) as site:
+            whole = await _as_submitted(site, settings, spec, staging, fresh)
+            return await _estimate(site, settings, whole, staging, display)
+
+    if not settings.sources:
+        raise InputError("Name the questions: a file, a folder, or a suite that `cabbage suites` lists.")
+    if not settings.models:
+        raise InputError("Name a model with --model provider/model.")
+    with displaying() as display:
+        # A cap on an unknown price refuses a run, but is only pointed out here.
+        check_names(settings.model_copy(update={"max_cost": None}), env)
+        with (
+            use_servers(Home.from_env(env), env, busy=True) as addresses,
+            staged(settings, env, addresses.blobs_url, display) as (spec, staging),
+        ):
+            return run_briefly(connected)
+
+
+async def _as_submitted(
+    site: Installation, settings: Settings, spec: RunSpec, staging: Staging, fresh: bool
+) -> RunSpec:
+    if any(map(backbone_of, evaluated := settings.evaluated())):
+        from cabbage.teams import teams_of
+
+        spec = spec.model_copy(update={"teams": await teams_of(site, settings, evaluated)})
+    return await with_generations(site.bus, spec, staging, await run_history(site.bus), fresh)
+
+
+async def _estimate(
+    site: Installation, settings: Settings, spec: RunSpec, staging: Staging, display: Display
+) -> Estimate:
+    names = {
+        *(model.name for model in spec.models if model.name not in spec.teams),
+        *(seat.name for team in spec.teams.values() for seat in team.seats.values()),
+        *(judge.model.name for judge in spec.judges),
+    }
+    prices = prices_of(sorted(names), settings, site.env)
+    await site.catch_up()
+    habits = await site.read(lambda connection: {name: Habits(sample_of(connection, name)) for name in names})
+    spent = await site.read(lambda connection: paid_so_far(connection, spec.run_id, prices))
+    tally = Tally(habits)
+    walk = Walk(spec, tally, open_blobs(site.addresses.blobs_url))
+    for page in staging.pages(spec.manifest):
+        display.step(f"Counting calls: {page[0].row:,}/{spec.manifest.size:,} questions")
+        await site.read(partial(walk.through, page))
+    display.step("")
+    # Not on Ctrl-C, when a thread may still be using it. Its file vanishes with the process.
+    tally.close()
+    return estimate_of(spec, tally, prices, settings.max_cost, spent)

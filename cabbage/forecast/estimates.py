@@ -1,0 +1,153 @@
+"""What a dry run finds."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import fsum
+from typing import Literal
+
+from cabbage.forecast.sizes import BYTES_PER_TOKEN, PIXELS_PER_TOKEN
+from cabbage.forecast.tally import Tally, Volume
+from cabbage_contracts.allowances import Price
+from cabbage_contracts.runs import RunSpec
+
+Outlook = Literal["enough", "likely enough", "likely too little", "price unknown"]
+
+# The shortest prompt for which a listed price rises.
+_LONG_PROMPT = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    """`cost` is in US dollars, and None if a price is unknown. `known_cost` is of the rest."""
+
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    known_cost: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Line(Figures):
+    """The calls still to make to one model. In `most`, each reply and each team runs to its limit."""
+
+    role: str
+    team: str | None
+    model: str
+    reused: int
+    reply_length: Literal["recorded", "assumed"] | None
+    price: dict[str, float | None] | None
+    most: Figures
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cap:
+    max_cost: float
+    spent: float
+    outlook: Outlook
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate(Figures):
+    run: str
+    questions: int
+    answers: int
+    verdicts: int
+    reused: int
+    most: Figures
+    models: tuple[Line, ...]
+    cap: Cap | None
+    notes: tuple[str, ...]
+
+
+def estimate_of(
+    spec: RunSpec, tally: Tally, prices: Mapping[str, Price], max_cost: float | None, spent: float
+) -> Estimate:
+    lines = []
+    for payee in sorted(tally.accounts, key=lambda p: (p.role, (p.team or "").split("/"), p.model)):
+        account, price = tally.accounts[payee], prices.get(payee.model)
+        lines.append(
+            Line(
+                **payee._asdict(),
+                **vars(_priced(account.usual, price)),
+                reused=account.reused,
+                reply_length="assumed" if account.assumed else "recorded" if account.usual.calls else None,
+                price=price.model_dump() if price else None,
+                most=_priced(account.most, price),
+            )
+        )
+    usual, most = _total(lines), _total([line.most for line in lines])
+    return Estimate(
+        **vars(usual),
+        run=spec.run_id,
+        questions=spec.manifest.size,
+        answers=spec.planned_answers,
+        verdicts=spec.planned_verdicts,
+        reused=sum(line.reused for line in lines),
+        most=most,
+        models=tuple(lines),
+        cap=None if max_cost is None else _cap(max_cost, spent, usual, most),
+        notes=tuple(_notes(spec, lines, tally.longest_prompt)),
+    )
+
+
+def _priced(volume: Volume, price: Price | None) -> Figures:
+    read, written = round(volume.input_tokens), round(volume.output_tokens)
+    known = round(price.of_tokens(read, written), 12) if price else 0.0
+    cost = known if price or not volume.calls else None
+    return Figures(calls=volume.calls, input_tokens=read, output_tokens=written, cost=cost, known_cost=known)
+
+
+def _total(parts: Sequence[Figures]) -> Figures:
+    known = round(fsum(part.known_cost for part in parts), 12)
+    return Figures(
+        calls=sum(part.calls for part in parts),
+        input_tokens=sum(part.input_tokens for part in parts),
+        output_tokens=sum(part.output_tokens for part in parts),
+        cost=None if any(part.cost is None for part in parts) else known,
+        known_cost=known,
+    )
+
+
+def _cap(max_cost: float, spent: float, usual: Figures, most: Figures) -> Cap:
+    outlook: Outlook
+    if most.cost is None:
+        outlook = "price unknown"
+    elif not most.calls or spent + most.cost <= max_cost:
+        outlook = "enough"
+    else:
+        outlook = "likely enough" if spent + usual.known_cost <= max_cost else "likely too little"
+    return Cap(max_cost=max_cost, spent=spent, outlook=outlook)
+
+
+def _notes(spec: RunSpec, lines: Sequence[Line], longest_prompt: float) -> Iterator[str]:
+    if not (ahead := [line for line in lines if line.most.calls]):
+        yield "Every reply is in the log already, so the run would make no call."
+        return
+    yield (
+        f"Tokens are estimates: one for {BYTES_PER_TOKEN} bytes of text or {PIXELS_PER_TOKEN} pixels, or as "
+        "the model's recorded calls were counted. A reply is as long as its recorded ones of that kind."
+    )
+    if assumed := sorted({line.model for line in ahead if line.reply_length == "assumed"}):
+        yield (
+            f"For want of those, the length of replies is assumed for {', '.join(assumed)}. A model that "
+            "reasons may write ten times as much. A small run with --limit measures it, and is reused."
+        )
+    yield '"At most" has every reply run to its max_tokens.'
+    if any(line.team for line in ahead):
+        yield 'A team usually searches once and approves its first draft. "At most" uses up its limits.'
+    if any(line.role == "judge" for line in ahead):
+        shares = any(judge.model.temperature == 0 for judge in spec.judges)
+        yield (
+            f"A judge makes fewer calls where answers are unusable{' or have the same words' * shares}, "
+            "and more where its own reply is unusable."
+        )
+    for name in sorted({line.model for line in ahead if line.price is None}):
+        yield (
+            f'The price of {name} is unknown. Give it under [model."{name}"] in the config file, '
+            "in dollars for a million tokens: price = { input = 1, output = 4 }"
+        )
+    if any(line.most.known_cost for line in ahead):
+        yield "Costs are at list prices, or at the config's, with no discount for cached input."
+        if longest_prompt > _LONG_PROMPT:
+            yield f"Some prompts have over {_LONG_PROMPT:,} tokens, for which a provider may charge more."
