@@ -4,18 +4,22 @@ import asyncio
 import hashlib
 import logging
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import AsyncExitStack, suppress
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Table, delete, select
 
 from cabbage_contracts import subjects
+from cabbage_contracts.codec import UnreadableError, decode
+from cabbage_contracts.events import Event
 from cabbage_contracts.subjects import Stream
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.reader import LogReader, Stored
 from cabbage_infra.errors import ServiceError
 from cabbage_report.database import Database, insert_new
-from cabbage_report.projection import rows_for_stored
+from cabbage_report.positions import position_rows
+from cabbage_report.projection import NewRow, rows_for, rows_for_stored
 from cabbage_report.tables import cursors, metadata
 
 _REST_SECONDS = 0.5
@@ -55,10 +59,10 @@ async def follow(bus: Bus, database: Database, log: str, stopping: asyncio.Event
 
 async def _apply_new(bus: Bus, readers: dict[Stream, LogReader], database: Database, log: str) -> None:
     applied = await asyncio.to_thread(_read_cursors, database, log)
-    if not await _log_still_holds(bus, applied):
+    while not await _log_still_holds(bus, applied):
         _log.warning("The log has lost events that the database holds, so the database is rebuilt from it.")
-        await asyncio.to_thread(_empty, database)
-        applied = {}
+        await asyncio.to_thread(_empty, database, log, applied)
+        applied = await asyncio.to_thread(_read_cursors, database, log)
     for stream, reader in readers.items():
         await reader.seek(after := applied.get(stream.name, _START).sequence)
         async for batch in reader.batches():
@@ -79,22 +83,25 @@ def _fingerprint(payload: bytes) -> str:
     return hashlib.sha256(payload).hexdigest()
 
 
-def _empty(database: Database) -> None:
+def _empty(database: Database, log: str, stale: dict[str, _Cursor]) -> None:
     with database.writing() as connection:
-        for table in metadata.sorted_tables:
-            connection.execute(delete(table))
+        # Another command may have begun the rebuild already, and be about to read.
+        if _cursors(connection, database, log) == stale:
+            for table in metadata.sorted_tables:
+                connection.execute(delete(table))
 
 
 def _read_cursors(database: Database, log: str) -> dict[str, _Cursor]:
+    database.reopen_if_replaced()
     with database.reading() as connection:
-        return _cursors(connection, log)
+        return _cursors(connection, database, log)
 
 
-def _cursors(connection: Connection, log: str) -> dict[str, _Cursor]:
+def _cursors(connection: Connection, database: Database, log: str) -> dict[str, _Cursor]:
     found = connection.execute(select(cursors)).all()
     if any(cursor.log != log for cursor in found):
         raise ServiceError(
-            f"The database {connection.engine.url} was built from another NATS log. "
+            f"The database {database.name} was built from another NATS log. "
             "Use the NATS server that it belongs to, or an empty database."
         )
     return {cursor.stream: _Cursor(cursor.sequence, cursor.fingerprint) for cursor in found}
@@ -102,21 +109,36 @@ def _cursors(connection: Connection, log: str) -> dict[str, _Cursor]:
 
 def _apply(database: Database, log: str, stream: str, after: int, batch: list[Stored]) -> int:
     """Commit the rows with the cursor, and return where the cursor now stands."""
-    last = batch[-1]
     with database.writing() as connection:
-        applied = _cursors(connection, log).get(stream, _START).sequence
+        applied = _cursors(connection, database, log).get(stream, _START).sequence
         # Another reporter may be ahead of us, or the database may have been emptied.
-        if applied < after or applied >= last.sequence:
+        if applied < after or applied >= batch[-1].sequence:
             return applied
-        rows: dict[Table, list[dict[str, Any]]] = defaultdict(list)
-        for stored in batch:
-            if stored.sequence > applied:
-                for table, row in rows_for_stored(stream, stored):
-                    rows[table].append(row)
-        rows[cursors] = [
-            {"stream": stream, "log": log, "sequence": last.sequence, "fingerprint": _fingerprint(last.data)}
-        ]
-        connection.execute(delete(cursors).where(cursors.c.stream == stream))
-        for table, new in rows.items():
-            insert_new(connection, table, new)
-    return last.sequence
+        project(connection, log, stream, [stored for stored in batch if stored.sequence > applied])
+    return batch[-1].sequence
+
+
+def project(connection: Connection, log: str, stream: str, batch: list[Stored]) -> None:
+    """Add a batch's rows, and move its stream's cursor to its end."""
+    last = batch[-1]
+    cursor = {"stream": stream, "log": log, "sequence": last.sequence, "fingerprint": _fingerprint(last.data)}
+    connection.execute(delete(cursors).where(cursors.c.stream == stream))
+    insert_rows(connection, [(cursors, cursor), *(row for stored in batch for row in _rows(stream, stored))])
+
+
+def insert_rows(connection: Connection, new: Iterable[NewRow]) -> None:
+    rows: dict[Table, list[dict[str, Any]]] = defaultdict(list)
+    for table, row in new:
+        rows[table].append(row)
+    for table, of_table in rows.items():
+        insert_new(connection, table, of_table)
+
+
+def _rows(stream: str, stored: Stored) -> Iterator[NewRow]:
+    try:
+        event = decode(stored.subject, stored.data, Event)
+    except UnreadableError:
+        yield from rows_for_stored(stream, stored)
+    else:
+        yield from rows_for(event)
+        yield from position_rows(event, stored.sequence)
