@@ -1,0 +1,151 @@
+"""Rebuilding the read models in one transaction, so that others see the old ones until the new are whole.
+
+The database is used from the event loop's own thread, so that a Ctrl-C rolls back between two batches.
+"""
+
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import Connection, Table, delete, func, inspect, select
+
+from cabbage_contracts import subjects
+from cabbage_contracts.subjects import Stream
+from cabbage_infra.bus.client import Bus
+from cabbage_infra.bus.reader import LogReader, Stored
+from cabbage_infra.errors import InputError, ServiceError
+from cabbage_report.database import HEAD, MIGRATIONS, VERSIONS, Database, UnusableDatabaseError, version_of
+from cabbage_report.plain_text import one_line
+from cabbage_report.service import project
+from cabbage_report.tables import cursors, metadata, quarantine, runs
+
+# Told how many messages have been read, and how many there are.
+OnProgress = Callable[[int, int], None]
+
+_NAMES_SHOWN = 5
+_log = logging.getLogger("cabbage")
+
+
+@dataclass(frozen=True)
+class Replayed:
+    events: int
+    runs: int
+    quarantined: int
+
+
+async def rebuild(bus: Bus, database: Database, log: str, on_progress: OnProgress, *, own: bool) -> Replayed:
+    """`database` was opened untouched. The installation's `own` may be shared with other tables."""
+    with database.reading() as connection:
+        _check_is_ours(connection, database, log, own)
+    database.let_readers_pass()
+    with database.writing() as connection:
+        _check_is_ours(connection, database, log, own)
+        _empty(connection, database)
+        # The log's end is taken under the lock, so no cursor ends behind where a reader has seen it.
+        messages = 0
+        async for stream, batch in whole_log(bus, subjects.LOG, on_progress):
+            project(connection, log, stream.name, batch)
+            messages += len(batch)
+        return counted(connection, messages)
+
+
+async def whole_log(
+    bus: Bus, streams: Sequence[Stream], on_progress: OnProgress
+) -> AsyncIterator[tuple[Stream, list[Stored]]]:
+    done, total = 0, sum([await LogReader(bus, stream).end() for stream in streams])
+    for stream in streams:
+        async with LogReader(bus, stream) as reader:
+            async for batch in reader.batches():
+                yield stream, batch
+                done += len(batch)
+                on_progress(done, max(done, total))
+
+
+def counted(connection: Connection, messages: int) -> Replayed:
+    return Replayed(messages, _count(connection, runs), _count(connection, quarantine))
+
+
+def set_aside_if_damaged(url: str) -> None:
+    """SQLite can't write to a damaged file, so a new one takes its place."""
+    with closing(Database(url, untouched=True)) as database:
+        file = database.file
+        is_blank = file is not None and (not file.exists() or (file.is_file() and not file.stat().st_size))
+        if file is None or (not is_blank and _is_sound(database)):
+            return
+    try:
+        # A live reporter may still hold these, and they would not fit the new file.
+        for ending in ("-wal", "-shm"):
+            Path(f"{file}{ending}").unlink(missing_ok=True)
+        if is_blank:
+            file.unlink(missing_ok=True)
+        else:
+            _log.warning("The database is damaged. It is kept as %s.", file.replace(f"{file}.damaged"))
+    except OSError as error:
+        raise ServiceError(f"Can't replace the database {file}: {error.strerror}.") from error
+
+
+def _is_sound(database: Database) -> bool:
+    try:
+        with database.reading() as connection:
+            return bool(connection.exec_driver_sql("PRAGMA quick_check(1)").scalar() == "ok")
+    except UnusableDatabaseError as error:
+        if not error.is_damaged_file:
+            raise
+        return False
+
+
+def _check_is_ours(connection: Connection, database: Database, log: str, own: bool) -> None:
+    columns = _columns(connection)
+    foreign = [
+        name
+        for name, found in columns.items()
+        if (not _resembles(metadata.tables[name], found) if name in metadata.tables else not own)
+    ]
+    version = version_of(connection)
+    logs = connection.scalars(select(cursors.c.log)).all() if "log" in columns.get(cursors.name, ()) else []
+    if foreign:
+        more = f" and {len(foreign) - _NAMES_SHOWN} more" * (len(foreign) > _NAMES_SHOWN)
+        fault = f"holds tables that are not cabbage's ({', '.join(sorted(foreign)[:_NAMES_SHOWN])}{more})"
+    elif version and version not in {path.name.partition("_")[0] for path in MIGRATIONS.glob("*/*.py")}:
+        fault = "is a newer cabbage's or another program's"
+    elif any(other != log for other in logs):
+        fault = "was built from another NATS log"
+    elif not (own or logs) and any(_count(connection, metadata.tables[name]) for name in columns):
+        fault = "holds rows, and doesn't say from which log"
+    else:
+        return
+    fix = "Name an empty one in CABBAGE_DATABASE_URL, or delete this one." if own else "Name an empty one."
+    raise InputError(one_line(f"The database {database.name} {fault}, so it was left as it is. {fix}"))
+
+
+def _empty(connection: Connection, database: Database) -> None:
+    columns = _columns(connection)
+    if version_of(connection) != HEAD:
+        metadata.drop_all(connection)
+        connection.exec_driver_sql(f"DROP TABLE IF EXISTS {VERSIONS}")
+        database.migrate(connection)
+        return
+    for table in metadata.sorted_tables:
+        # Deleted where it can be: to a reader's snapshot in Postgres, a table that is made anew is empty.
+        if columns.get(table.name, set()).issuperset(table.columns.keys()):
+            connection.execute(delete(table))
+        else:
+            table.drop(connection, checkfirst=True)
+            table.create(connection)
+
+
+def _columns(connection: Connection) -> dict[str, set[str]]:
+    found = inspect(connection).get_multi_columns()
+    return {name: {c["name"] for c in columns} for (_, name), columns in found.items() if name != VERSIONS}
+
+
+def _resembles(table: Table, columns: set[str]) -> bool:
+    """An older release's has fewer columns, and a user may have added some."""
+    ours = set(table.columns.keys())
+    return columns <= ours or columns >= ours
+
+
+def _count(connection: Connection, table: Table) -> int:
+    return connection.execute(select(func.count()).select_from(table)).scalar_one()
