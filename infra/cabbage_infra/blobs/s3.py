@@ -1,10 +1,12 @@
 """Blobs as objects in MinIO, or in anything else that speaks S3."""
 
 import os
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
-from urllib.parse import unquote, urlsplit
+from pathlib import Path
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import certifi
 import urllib3
@@ -18,12 +20,18 @@ from cabbage_infra.urls import public
 
 _ABSENT = ("NoSuchKey", "NoSuchBucket")
 _REFUSED = ("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch")
+_HINTS = {
+    **dict.fromkeys(_REFUSED, " Check the access key and secret for CABBAGE_S3_URL."),
+    **dict.fromkeys(("ExpiredToken", "InvalidToken", "InvalidTokenId"), " Renew the session token."),
+    **dict.fromkeys(("AuthorizationHeaderMalformed", "InvalidRegion"), " Check CABBAGE_S3_REGION."),
+}
 
 
 class S3Store:
     def __init__(self, url: str, bucket: str) -> None:
         try:
             parts = urlsplit(url)
+            options = dict(parse_qsl(parts.query))
             self._bucket = f"{parts.path.strip('/') or 'cabbage'}-{bucket}"
             check_bucket_name(self._bucket, strict=True)
             self._client = Minio(
@@ -31,14 +39,16 @@ class S3Store:
                 access_key=unquote(parts.username or ""),
                 secret_key=unquote(parts.password or ""),
                 secure=parts.scheme == "https",
-                http_client=_connections(),
+                session_token=options.get("session_token"),
+                region=options.get("region"),
+                http_client=_connections(options.get("ca_file")),
             )
         except ValueError:
             # The cause is dropped because it may quote part of the secret.
             raise InputError(
                 f"Can't use {public(url)} as a blob store. Write CABBAGE_S3_URL as "
                 "http(s)://ACCESS:SECRET@host:port[/bucket-prefix], with the secret percent-encoded "
-                "and the prefix in lower-case letters, digits and hyphens."
+                "and the prefix and any region in lower-case letters, digits and hyphens."
             ) from None
         self._place = f"bucket {self._bucket} at {public(url)}"
 
@@ -103,18 +113,21 @@ class S3Store:
         try:
             yield
         except S3Error as error:
-            hint = " Check the access key and secret for CABBAGE_S3_URL." if error.code in _REFUSED else ""
+            hint = _HINTS.get(error.code or "", "")
             raise ServiceError(f"Can't use {self._place}: {error.code} ({error.message}).{hint}") from None
         except MinioException as error:
             raise ServiceError(f"Can't use {self._place}: {str(error)[:300]}") from error
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise ServiceError(
-                f"Can't reach {self._place}: {getattr(error, 'reason', error)}. "
-                "Check that the server is running and that its address is right."
-            ) from error
+            cause = getattr(error, "reason", error)
+            hint = (
+                "Check CABBAGE_S3_CA_FILE, and that the server speaks https under this name."
+                if isinstance(cause, urllib3.exceptions.SSLError)
+                else "Check that the server is running and that its address is right."
+            )
+            raise ServiceError(f"Can't reach {self._place}: {cause}. {hint}") from error
 
 
-def _connections() -> urllib3.PoolManager:
+def _connections(ca_file: str | None) -> urllib3.PoolManager:
     """The client's default pool would wait five minutes for a dead server, six times over."""
     return urllib3.PoolManager(
         timeout=urllib3.Timeout(connect=5, read=30),
@@ -125,5 +138,14 @@ def _connections() -> urllib3.PoolManager:
             respect_retry_after_header=False,  # A starting MinIO asks for a whole minute.
         ),
         maxsize=32,
-        ca_certs=os.environ.get("SSL_CERT_FILE") or certifi.where(),
+        ca_certs=_authorities(ca_file) if ca_file else os.environ.get("SSL_CERT_FILE") or certifi.where(),
     )
+
+
+def _authorities(ca_file: str) -> str:
+    path = str(Path(ca_file).expanduser())
+    try:
+        ssl.create_default_context(cafile=path)
+    except OSError:
+        raise InputError("CABBAGE_S3_CA_FILE must name a readable file of PEM certificates.") from None
+    return path

@@ -1,11 +1,14 @@
 """Where the three servers are, and which of them the environment names."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from cabbage_infra.errors import InputError
 from cabbage_infra.urls import public
+
+_log = logging.getLogger("cabbage")
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +43,17 @@ class Overrides:
         )
 
 
+def warn_if_images_are_local(env: Mapping[str, str]) -> None:
+    """For a command whose images are stored or read by another process."""
+    if env.get("CABBAGE_NATS_URL", "").strip() and not env.get("CABBAGE_S3_URL", "").strip():
+        _log.warning(
+            "CABBAGE_NATS_URL is set but CABBAGE_S3_URL is not, so images are kept in this home, where other "
+            "machines can't read them. Give the workers and `run --remote` the same CABBAGE_S3_URL."
+        )
+
+
 def _blobs_url(url: str, env: Mapping[str, str]) -> str:
+    """All that the store needs goes into its URL, the rarer settings as a query."""
     if url.startswith("file:///"):
         return url
     scheme, _, rest = url.partition("://")
@@ -49,13 +62,18 @@ def _blobs_url(url: str, env: Mapping[str, str]) -> str:
             f"CABBAGE_S3_URL is {public(url)}; write it as http(s)://ACCESS:SECRET@host:port[/bucket-prefix]."
         )
     access, secret = env.get("AWS_ACCESS_KEY_ID", ""), env.get("AWS_SECRET_ACCESS_KEY", "")
-    if "@" in rest or not (access or secret):
-        return url
-    if not (access and secret):
-        raise InputError(
-            "CABBAGE_S3_URL needs both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; one is not set."
-        )
-    return f"{scheme}://{quote(access, safe='')}:{quote(secret, safe='')}@{rest}"
+    options = {name: env.get(f"CABBAGE_S3_{name.upper()}") for name in ("region", "ca_file", "session_token")}
+    if "@" not in rest and (access or secret):
+        if not (access and secret):
+            raise InputError(
+                "CABBAGE_S3_URL needs both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; one is not set."
+            )
+        url = f"{scheme}://{quote(access, safe='')}:{quote(secret, safe='')}@{rest}"
+        # These belong with AWS's keys. With a URL's own, they may be meant for another service.
+        options["session_token"] = options["session_token"] or env.get("AWS_SESSION_TOKEN")
+        options["region"] = options["region"] or env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION")
+    query = urlencode({name: value for name, value in options.items() if value})
+    return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
 
 
 def _database_url(url: str) -> str:
