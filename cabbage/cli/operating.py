@@ -1,20 +1,36 @@
-"""The commands that run servers and workers: up, down and worker."""
+"""The commands that run servers and workers: up, down and worker.
 
+It imports little at first, since a worker must take a signal and log in its format from the start.
+"""
+
+import logging
+import os
+import signal
 from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
-from cabbage import operations
-from cabbage.cli.common import settings_from, tell
-from cabbage.hosting import Duties
-from cabbage.progress import displaying
-from cabbage.settings import environment
-from cabbage_agents.lineup import backbone_of
-from cabbage_infra.errors import InputError
-from cabbage_infra.home import Home
-from cabbage_infra.servers import local
+from cabbage.cli.main import BAD_INPUT, INCOMPLETE, INTERRUPTED
+from cabbage.cli.worker_flags import LOG_FORMATS
+from cabbage_infra.errors import CabbageError, InputError
 from cabbage_infra.urls import public
+
+if TYPE_CHECKING:
+    from cabbage.hosting import Duties
+    from cabbage.settings import Settings
+
+_log = logging.getLogger("cabbage")
 
 
 def up(_arguments: Namespace) -> int:
+    from cabbage import operations
+    from cabbage.cli.common import tell
+    from cabbage.progress import displaying
+    from cabbage.settings import environment
+    from cabbage_infra.home import Home
+    from cabbage_infra.servers import local
+
     env = environment()
     home = Home.from_env(env)
     with displaying():
@@ -30,6 +46,12 @@ def up(_arguments: Namespace) -> int:
 
 
 def down(_arguments: Namespace) -> int:
+    from cabbage.cli.common import tell
+    from cabbage.progress import displaying
+    from cabbage.settings import environment
+    from cabbage_infra.home import Home
+    from cabbage_infra.servers import local
+
     env = environment()
     home = Home.from_env(env)
     with displaying():
@@ -39,8 +61,104 @@ def down(_arguments: Namespace) -> int:
 
 
 def worker(arguments: Namespace) -> int:
-    settings, services = settings_from(arguments), sorted(set(arguments.services))
-    evaluated = settings.evaluated()
+    signals = _Signals()
+    with ExitStack() as stack:
+        from cabbage.settings import environment
+
+        try:
+            env = environment()
+        except InputError as error:
+            return _failed(error, stack.enter_context(_logging(arguments, os.environ)))
+        as_json = stack.enter_context(_logging(arguments, env))
+        from cabbage import working
+        from cabbage.cli.common import settings_from
+
+        try:
+            signals.let_through()
+            settings = settings_from(arguments)
+            working.work(_duties(arguments, settings), settings, env, _address(arguments, env))
+        except CabbageError as error:
+            return _failed(error, as_json)
+        except KeyboardInterrupt:
+            if signals.count > 1:
+                _log.warning("Stopped at once. The calls that were in flight will be made again.")
+                return INTERRUPTED
+        finally:
+            signals.hold()
+        _log.info("Stopped.")
+    return 0
+
+
+class _Signals:
+    """SIGTERM only asks for a drain, since supervisors may send it twice. A further Ctrl-C cuts it short.
+
+    They are held at first, because a KeyboardInterrupt inside an import can be lost or become another error.
+    """
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._held = True
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, self._receive)
+
+    def let_through(self) -> None:
+        self._held = False
+        if self.count:
+            self.count = 1
+            raise KeyboardInterrupt
+
+    def hold(self) -> None:
+        self._held = True
+
+    def _receive(self, number: int, _frame: object) -> None:
+        if number == signal.SIGINT or not self.count:
+            self.count += 1
+            if not self._held:
+                raise KeyboardInterrupt
+
+
+@contextmanager
+def _logging(arguments: Namespace, env: Mapping[str, str]) -> Iterator[bool]:
+    """Gives whether the log is JSON."""
+    from cabbage.progress import displaying
+    from cabbage_infra.telemetry import listening
+    from cabbage_infra.telemetry.logs import TextFormatter, WorkLog, log_as_json
+
+    chosen = arguments.log_format or env.get("CABBAGE_LOG_FORMAT", "").strip().lower() or "text"
+    if chosen not in LOG_FORMATS:
+        raise InputError("CABBAGE_LOG_FORMAT must be text or json.")
+    if chosen == "json":
+        log_as_json(env)
+        with listening(WorkLog()):
+            yield True
+    else:
+        with displaying() as display:
+            display.setFormatter(TextFormatter(env))
+            yield False
+
+
+def _failed(error: CabbageError, as_json: bool) -> int:
+    _log.error("%s" if as_json else "cabbage: %s", error)
+    return BAD_INPUT if isinstance(error, InputError) else INCOMPLETE
+
+
+def _address(arguments: Namespace, env: Mapping[str, str]) -> tuple[str, int] | None:
+    port = (arguments.port or env.get("CABBAGE_WORKER_PORT", "")).strip()
+    if not port:
+        if arguments.host:
+            raise InputError("--host says where --port listens, so give a --port too.")
+        return None
+    if not (port.isdecimal() and len(port) <= 5 and int(port) < 2**16):
+        setting = "--port" if arguments.port else "CABBAGE_WORKER_PORT"
+        raise InputError(f"{setting} must be a number up to 65535, or 0 for any free port.")
+    return arguments.host or "127.0.0.1", int(port)
+
+
+def _duties(arguments: Namespace, settings: "Settings") -> "Duties":
+    from cabbage.hosting import Duties
+    from cabbage_agents.lineup import backbone_of
+
+    services, evaluated = sorted(set(arguments.services)), settings.evaluated()
     own = {
         "runner": [name for name in evaluated if not backbone_of(name)],
         "agents": [name for name in evaluated if backbone_of(name)],
@@ -50,15 +168,8 @@ def worker(arguments: Namespace) -> int:
         raise InputError(f"A runner needs the models that it serves: --model provider/model.{teams_too}")
     if "agents" in services and not own["agents"]:
         raise InputError("The agent service needs the teams that it serves: --model agents/provider/model.")
-    duties = Duties(
+    return Duties(
         services,
         models=[name for service in services for name in own.get(service, ())],
         judges=sorted(set(settings.judges or own["runner"])) if "judge" in services else (),
     )
-    served = "".join(
-        f"; {role} {', '.join(names)}"
-        for role, names in (("asking", duties.models), ("judging with", duties.judges))
-        if names
-    )
-    operations.work(duties, settings, environment(), lambda: tell(f"Ready: {', '.join(services)}{served}."))
-    return 0

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 from cabbage_infra.errors import InputError
@@ -12,7 +12,7 @@ from cabbage_infra.servers.addresses import Addresses, Overrides
 if TYPE_CHECKING:
     from cabbage_infra.servers.supervisor import Supervisor
 
-__all__ = ["Addresses", "down", "up", "use_servers"]
+__all__ = ["Addresses", "down", "up", "use_servers", "worker_servers"]
 
 
 @contextmanager
@@ -28,6 +28,15 @@ def use_servers(home: Home, env: Mapping[str, str], *, busy: bool = False) -> It
         yield addresses
 
 
+def worker_servers(home: Home, env: Mapping[str, str], *, reports: bool) -> AbstractContextManager[Addresses]:
+    """A worker on another's NATS starts no server, though it uses those of a home that is up."""
+    if not reports:
+        env = {**env, "CABBAGE_DATABASE_URL": home.sqlite_url}
+    if Overrides.from_env(env).nats_url and not _is_windows():
+        env = _running_servers(home) | {name: value for name, value in env.items() if value.strip()}
+    return use_servers(home, env, busy=True)
+
+
 def up(home: Home, env: Mapping[str, str]) -> Addresses:
     """Move the home to MinIO and Postgres, and keep them and nats-server running until `down`."""
     return _supervisor(home, env).up()
@@ -36,6 +45,22 @@ def up(home: Home, env: Mapping[str, str]) -> Addresses:
 def down(home: Home, env: Mapping[str, str]) -> None:
     """Move the home back to a folder and SQLite, and stop its servers once no other command uses them."""
     _supervisor(home, env).down()
+
+
+def _running_servers(home: Home) -> dict[str, str]:
+    from cabbage_infra.servers.minio import Minio
+    from cabbage_infra.servers.postgres import Postgres
+    from cabbage_infra.servers.state import StateFile
+
+    folder = home.path / "servers"
+    state = (file := StateFile(folder / "state.json")).read()
+    if not state.is_up:
+        return {}
+    postgres = Postgres(home.path, folder, file.write)
+    return {
+        "CABBAGE_S3_URL": Minio(home.path, folder).url(state),
+        "CABBAGE_DATABASE_URL": postgres.url(state) if "postgres" in state.ports else home.sqlite_url,
+    }
 
 
 def _is_windows() -> bool:
