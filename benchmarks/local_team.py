@@ -16,6 +16,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+# Left to itself, a tiny Retriever never searches. The low limits only save time.
+SETTINGS = """extra = { max_chars = 80, max_items = 2 }
+[agents]
+must_search = true
+limits = { searches = 1, exchanges = 1, drafts = 2 }
+"""
+
 
 def questions(photos: Path, count: int) -> Iterator[dict[str, object]]:
     by_crop: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
@@ -39,12 +46,12 @@ def cabbage(*words: str | Path) -> str:
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def main(data: Path, count: int = 12, model: str = "local/HuggingFaceTB/SmolVLM-256M-Instruct") -> None:
+def main(data: Path, count: int = 10, model: str = "local/HuggingFaceTB/SmolVLM-256M-Instruct") -> None:
     cabbage("index", data / "retrieval/corpus.jsonl", "--replace")
     with TemporaryDirectory() as scratch:
         quiz, config = Path(scratch, "photos.jsonl"), Path(scratch, "short.toml")
         quiz.write_text("".join(json.dumps(row) + "\n" for row in questions(data / "photos", count)))
-        config.write_text(f'[model."{model}"]\nextra = {{ max_chars = 80, max_items = 2 }}\n')
+        config.write_text(f'[model."{model}"]\n{SETTINGS}')
         models = ("--model", model, "--model", f"agents/{model}")
         print(cabbage("run", quiz, *models, "--offline", "--config", config))
     teams = [row["team"] for row in map(json.loads, cabbage("export", "latest").splitlines()) if row["team"]]

@@ -156,8 +156,9 @@ class Settings(_Table):
         )
 
     def member_spec(self, team: str, name: str) -> ModelSpec:
-        """A team's own [model] table holds for all of its members, over theirs."""
-        own = self.model.get(team, ModelSettings()).model_dump(include={"temperature", "max_tokens", "extra"})
+        """A team's [model] table holds for its variants and members, over the members' own."""
+        table = self.model.get(team) or self.model.get(f"agents/{backbone_of(team)}", ModelSettings())
+        own = table.model_dump(include={"temperature", "max_tokens", "extra"})
         return self.model_spec(name).model_copy(update={k: v for k, v in own.items() if v not in (None, {})})
 
     def evaluated(self) -> list[str]:

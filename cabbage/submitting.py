@@ -8,6 +8,7 @@ from cabbage.planning import judges_of, rubrics_of
 from cabbage.settings import Settings
 from cabbage_agents.lineup import backbone_of
 from cabbage_contracts.runs import RunSpec
+from cabbage_contracts.teams import day_of
 from cabbage_infra.bus.runs import run_history
 from cabbage_infra.errors import InputError
 from cabbage_infra.models.providers import check_ready
@@ -28,6 +29,10 @@ async def submit(
         from cabbage.teams import teams_of
 
         spec = spec.model_copy(update={"teams": await teams_of(site, settings, evaluated)})
+        if any(team.tools for team in spec.teams.values()) and (undated := _undated(spec, staging)):
+            _log.info(
+                "Questions without a date, for which no evidence can be blocked as too recent: %d.", undated
+            )
     spec = await with_generations(site.bus, spec, staging, history, fresh)
     if not remote:
         await check_all_ready(
@@ -36,6 +41,11 @@ async def submit(
     await publish_questions(site.bus, spec, staging)
     await publish_run(site.bus, spec, history, fresh)
     return spec
+
+
+def _undated(spec: RunSpec, staging: Staging) -> int:
+    questions = (planned.question for page in staging.pages(spec.manifest) for planned in page)
+    return sum(not day_of(question.date or question.withheld_date) for question in questions)
 
 
 async def submit_rejudging(site: Installation, settings: Settings, run: str, *, remote: bool) -> RunSpec:

@@ -17,7 +17,7 @@ from cabbage_contracts.teams import StepNote, TeamOutcome
 from cabbage_infra.errors import InputError
 from cabbage_report.plain_text import one_line
 
-_LIMITS = {"drafts": "it sent back every draft, and this is the best", "calls": "the budget of calls ran out"}
+_LIMITS = {"drafts": "no draft passed, and this is the best", "calls": "the budget of calls ran out"}
 _WIDEST = 100
 
 
@@ -50,7 +50,9 @@ def _show(note: StepNote) -> None:
 
 
 def _as_json(given: AnswerGiven, outcome: TeamOutcome, photos: Sequence[str]) -> dict[str, object]:
-    fields = outcome.model_dump(mode="json", include={"answer", "approved", "limits", "reasoning", "steps"})
+    fields = outcome.model_dump(
+        mode="json", include={"answer", "approved", "limits", "objections", "reasoning", "steps"}
+    )
     shown = enumerate(zip(photos, outcome.images, strict=False), 1)
     return fields | {
         "images": [{"number": number, "file": file, "shows": shows} for number, (file, shows) in shown],
@@ -88,3 +90,4 @@ def _as_text(outcome: TeamOutcome, photos: Sequence[str]) -> Iterator[str]:
         yield "Approved by the Improver, which is a model too."
     else:
         yield wrapped(f"NOT approved by the Improver: {_LIMITS[outcome.limits[-1]]}.")
+    yield from (wrapped(objection, "  ") for objection in outcome.objections)

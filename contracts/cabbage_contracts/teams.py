@@ -2,7 +2,8 @@
 
 import datetime
 import re
-from typing import Annotated, Literal, Self
+from contextlib import suppress
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -13,6 +14,15 @@ Seat = Literal["retriever", "reflector", "answerer_1", "answerer_2", "improver"]
 AnswerKind = Literal["choice", "several", "short", "long", "procedure"]
 Share = Annotated[float, Field(ge=0, le=1)]
 DOCUMENTS = "documents"
+
+# A seat's own fields, limits and prompts.
+_USED_ONLY_BY: dict[Seat, tuple[list[str], list[str], list[str]]] = {
+    "retriever": (["blocked_sites", "must_search"], ["searches"], ["cite"]),
+    "reflector": (["evidence"], [], []),
+    "answerer_2": ([], ["exchanges"], ["reconsider", "cross_check", "consolidate"]),
+    "improver": (["approval"], [], []),
+}
+_DATES_IN_WORDS = ("%B %d %Y", "%b %d %Y", "%d %B %Y", "%d %b %Y", "%B %Y", "%b %Y")
 
 
 class Passage(Value):
@@ -58,6 +68,7 @@ class TeamSpec(Value):
     seats: dict[Seat, ModelSpec]
     votes: int = Field(0, ge=0, description="Above 0 there is no team, but that many votes of answerer_1.")
     tools: dict[str, str] = Field(default_factory=dict, description="By name, what the Retriever is told.")
+    must_search: bool = Field(False, description="Whether the Retriever has to search at least once.")
     index: DocumentIndex | None = None
     blocked_sites: tuple[str, ...] = ()
     evidence: Gate
@@ -66,10 +77,17 @@ class TeamSpec(Value):
     prompts: dict[str, str]
 
     @property
-    def identity(self) -> Self:
-        """What enters a key: the index's passages count, and not how they are stored."""
-        index = self.index and self.index.model_copy(update={"parts": (), "documents": 0})
-        return self.model_copy(update={"index": index})
+    def identity(self) -> dict[str, object]:
+        """What enters a key: only what this team uses, and of its index only the content."""
+        if self.votes:
+            return self.model_dump(mode="json", include={"seats", "votes"}, exclude_defaults=True)
+        unused: dict[str, Any] = {"index": {"parts", "documents"}, "limits": set(), "prompts": set()}
+        for seat, (fields, limits, prompts) in _USED_ONLY_BY.items():
+            if seat not in self.seats:
+                unused |= dict.fromkeys(fields, True)
+                unused["limits"] |= set(limits)
+                unused["prompts"] |= {seat, *prompts}
+        return self.model_dump(mode="json", exclude=unused, exclude_defaults=True)
 
 
 class Case(Value):
@@ -89,13 +107,15 @@ class Case(Value):
 
 
 def day_of(date: str | None) -> datetime.date | None:
-    """The day of a question's ISO date; of a year or a month, the first. None for words."""
-    if not date or not (parts := re.match(r"(\d{4})(?:-(\d\d)(?:-(\d\d))?)?(?:$|[ T]\d)", date)):
-        return None
-    try:
-        return datetime.date(int(parts[1]), int(parts[2] or 1), int(parts[3] or 1))
-    except ValueError:
-        return None
+    """The day of a question's date; of a year or a month, the first. None for such as "early June"."""
+    with suppress(ValueError):
+        if parts := re.match(r"(\d{4})(?:-(\d\d)(?:-(\d\d))?)?(?:$|[ T]\d)", date or ""):
+            return datetime.date(int(parts[1]), int(parts[2] or 1), int(parts[3] or 1))
+    words = re.sub(r"(?<=\d)(?:st|nd|rd|th)\b|[,.]", "", date or "")
+    for form in _DATES_IN_WORDS:
+        with suppress(ValueError):
+            return datetime.datetime.strptime(words, form).date()
+    return None
 
 
 class StepNote(Value):
@@ -113,6 +133,7 @@ class TeamOutcome(Value):
         (), description="Those that were reached: searches, exchanges, drafts, calls."
     )
     answer: str | None = Field(description="With its citations, as [E1]; null if no draft was usable.")
+    objections: tuple[str, ...] = Field((), description="What stood against it, where it is not approved.")
     reasoning: str = ""
     images: tuple[str, ...] = Field((), description="What each image showed.")
     sources: dict[str, Passage] = Field(default_factory=dict, description="The cited evidence, by label.")

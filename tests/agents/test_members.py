@@ -106,8 +106,8 @@ def test_the_reflector_keeps_only_passages_that_exist():
         ({"tool": "Weather", "query": " rain\n in May "}, Planned("weather", "rain in May")),
         ({"tool": "literature", "query": ""}, Planned("literature", "Which?")),
         ({"tool": "none", "query": "rust"}, Planned()),
-        ({"tool": "shell", "query": "ls"}, Planned()),
-        ("I would search.", Planned()),
+        ({"tool": "shell", "query": "ls"}, Planned(is_readable=False)),
+        ("I would search.", Planned(is_readable=False)),
     ],
 )
 def test_only_an_offered_tool_is_used(said, plan):
@@ -131,7 +131,7 @@ def test_citations_count_wherever_they_stand():
         "answer": "Spray [E4].",
     }
 
-    assert heard("draft", said, case=LONG).draft.citations == ("E1", "SMITH 2020", "E2", "E3", "E4")
+    assert heard("draft", said, case=LONG).draft.citations == ("E1", "Smith 2020", "E2", "E3", "E4")
 
 
 @pytest.mark.parametrize(
@@ -176,6 +176,82 @@ def test_a_wrong_setting_is_named(name, config, cause):
 
 
 def test_a_questions_day_is_the_earliest_that_its_date_can_mean():
-    dates = ["2022-07-30 13:44:10", "2022-07", "2022", "early June", "2022 or so", None]
+    dates = [
+        "2022-07-30 13:44:10",
+        "2022-07",
+        "2022",
+        "July 30th, 2022",
+        "Jul 2022",
+        "early June",
+        "2022 or so",
+        None,
+    ]
 
-    assert [str(day_of(date)) for date in dates] == ["2022-07-30", "2022-07-01", "2022-01-01", *["None"] * 3]
+    assert [str(day_of(date)) for date in dates] == [
+        "2022-07-30",
+        "2022-07-01",
+        "2022-01-01",
+        "2022-07-30",
+        "2022-07-01",
+        *["None"] * 3,
+    ]
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["(E9)", "[E8-E9]", "[E1 and E9]", "[e9]", "[E9, p. 3]", "[Source: E9]", "【E9】", "(see E1, E9)"],
+)
+def test_a_citation_is_found_in_any_usual_form_and_is_no_part_of_the_answer(written):
+    found = heard("draft", {"answer": f"Tar spot {written}"}, case=SHORT).draft
+    in_a_note = heard("draft", {"image_1": f"Spots {written}", "answer": "A"}).draft
+
+    assert ("E9" in found.citations, found.gist, "E9" in in_a_note.citations) == (True, "tar spot", True)
+
+
+@pytest.mark.parametrize(
+    "listed", [["E1: Tar spot guide"], ["E1, E1"], [{"label": "E1"}], ["N/A", "1"], ["Image 1", "E1"], "[E1]"]
+)
+def test_a_true_citation_is_not_made_false_by_its_form(listed):
+    said = {
+        "reasoning": "Sulphur dioxide (E220) is no cure (in stage E2).",
+        "citations": listed,
+        "answer": "A",
+    }
+
+    assert heard("draft", said).draft.citations == ("E1",)
+
+
+def test_a_review_that_nearly_keeps_to_the_format_is_read():
+    ratings = {"completeness_rating": "5/5", "instructions_rating": 4.5, "images_rating": {"score": 5}}
+
+    review = heard("review", ratings | {"image_1": ["spots", "a halo"], "image_1_is": "Accounted for."})
+
+    assert (review.score, review.images[0]) == (1 - 0.25 / 8, ("spots; a halo", "accounted for"))
+    assert heard("review", ratings | {"images_rating": "4/10"}).score is None
+
+
+def test_an_ablation_changes_one_thing_and_its_key_holds_only_what_it_uses():
+    config = {"without": ["improver"], "roles": {"answerer": "p/big"}}
+    stricter = {"approval": {"threshold": 0.9}, "prompts": {"improver": "Be strict."}}
+
+    def is_asked_again(name, changes):
+        return team(name).identity != team(name, **changes).identity
+
+    assert list(team("agents-no-reflector/p/m", **config).seats) == ["retriever", "answerer_1", "answerer_2"]
+    assert team("agents-vote/p/m", **config).seats["answerer_1"].name == "p/m"
+    assert [is_asked_again(f"agents{v}/p/m", stricter) for v in ("", "-no-improver", "-vote")] == [
+        True,
+        False,
+        False,
+    ]
+    assert [is_asked_again(f"agents{v}/p/m", {"blocked_sites": []}) for v in ("", "-no-retrieval")] == [
+        True,
+        False,
+    ]
+
+
+def test_a_retriever_that_must_search_is_offered_none_only_afterwards():
+    spec = team(must_search=True)
+
+    assert "One of: literature, weather." in shown(Step("plan", 1), [], spec=spec)
+    assert "One of: literature, weather, none." in shown(Step("plan", 2), searched(1), spec=spec)

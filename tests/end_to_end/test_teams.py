@@ -288,3 +288,13 @@ def test_bad_input_to_a_team_is_refused_before_any_call(lab):
     for command, cause in refusals.items():
         assert cause in lab.cli(command, expect=2)[1], command
     assert lab.take_calls() == []
+
+
+def test_a_date_that_names_no_day_gets_no_weather_of_today(lab):
+    lab.server.respond = lambda call: member(call, tool="weather")
+
+    steps = lab.json("ask Spots? --location Iowa --date springtime --model openai/m")["steps"]
+
+    assert [(s["passed"], "names no day" in s["summary"]) for s in steps if s["role"] == "tool"] == [
+        (False, True)
+    ]

@@ -42,9 +42,10 @@ def brief_for(team: TeamSpec, case: Case, state: State, step: Step) -> Prompt:
 def _for_the_retriever(team: TeamSpec, case: Case, state: State) -> Prompt:
     tools = "\n".join(f"- {name}: {description}" for name, description in team.tools.items())
     searches = "\n".join(map(_outcome_of, state.searches))
+    choices = [*team.tools] if team.must_search and not state.searches else [*team.tools, NO_TOOL]
     fields: Fields = {
         "reasoning": ("What is not known yet, in a sentence or two.", _TEXT),
-        "tool": (f'A tool\'s name, or "{NO_TOOL}".', _one_of([*team.tools, NO_TOOL])),
+        "tool": (f"One of: {', '.join(choices)}.", _one_of(choices)),
         "query": ("What to search for.", _TEXT),
     }
     material = [_evidence(state.evidence), searches and f"Earlier searches:\n{set_off('searches', searches)}"]
@@ -67,7 +68,8 @@ def _for_the_reflector(team: TeamSpec, case: Case, state: State) -> Prompt:
 
 
 def _for_an_answerer(team: TeamSpec, case: Case, state: State, step: Step) -> Prompt:
-    prompts, material = team.prompts, [_evidence(state.evidence)]
+    prompts = team.prompts
+    material = [_evidence(state.evidence), prompts["cite"]] if state.evidence else []
     if step.round > 1:
         material += [prompts["revise"], *_sent_back(team, case, state, step.round - 1)]
     if step.kind == "merge":

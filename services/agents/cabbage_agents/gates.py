@@ -10,7 +10,7 @@ from cabbage_contracts.teams import Gate, TeamSpec
 _DIGITS = 9
 
 
-def weighted(gate: Gate, ratings: Mapping[str, int]) -> float:
+def weighted(gate: Gate, ratings: Mapping[str, float]) -> float:
     total = fsum(criterion.weight * (ratings[criterion.name] - 1) / 4 for criterion in gate.criteria)
     return round(total / fsum(criterion.weight for criterion in gate.criteria), _DIGITS)
 
@@ -28,10 +28,10 @@ def objections(team: TeamSpec, state: State, round_: Round) -> list[str]:
         return ["Its review was unreadable. Check it again yourself."]
     found = [
         f"It {'contradicts' if verdict == 'contradicted' else 'ignores'} image {number}, which shows: {shows}"
-        if verdict
+        if verdict and shows
         else f"Nobody confirmed that it accounts for image {number}."
         for number, ((shows, verdict), own) in enumerate(zip(review.images, draft.images, strict=True), 1)
-        if verdict != "accounted for" or not own
+        if verdict != "accounted for" or not (own and shows)
     ]
     if review.score < team.approval.threshold:
         found.append(f"It scored {review.score:.2f}, and {team.approval.threshold:.2f} is needed.")

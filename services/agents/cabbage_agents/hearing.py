@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import get_args
 
+from cabbage_agents.briefs import NO_TOOL
+from cabbage_agents.citations import cited_in, keeping, listed_in
 from cabbage_agents.gates import weighted
 from cabbage_agents.state import State
 from cabbage_agents.steps import (
@@ -26,12 +28,11 @@ from cabbage_infra.replies.json_text import objects_with
 from cabbage_infra.replies.letters import chosen_letters
 from cabbage_infra.replies.normalising import normalise
 
-# Only in brackets, since E2 may also be a variety or a growth stage.
-CITATION = re.compile(r" ?\[(E\d+(?:\s*[,;]\s*E\d+)*)\]")
-
 _LONGEST_QUERY = 300
 _LONGEST_REMARK = 2000
-_VERDICTS: dict[str, ImageVerdict] = {verdict: verdict for verdict in get_args(ImageVerdict)}
+_VERDICTS: tuple[ImageVerdict, ...] = get_args(ImageVerdict)
+_PASSAGE = re.compile(r"(?:\bP|^|, ?)(\d+)\b", re.IGNORECASE)
+_RATING = re.compile(r"([1-4](?:\.\d+)?|5(?:\.0+)?)(?: ?/ ?5)?(?:$|[;:] | \()")
 
 Said = Mapping[str, object]
 
@@ -45,7 +46,11 @@ def fact_of(team: TeamSpec, case: Case, state: State, step: Step, event: AgentRe
         query = " ".join(_text(said, "query").split()) or " ".join(
             case.posed.rpartition("Question: ")[2].split()
         )
-        return Planned(tool, query[:_LONGEST_QUERY]) if tool else Planned()
+        return (
+            Planned(tool, query[:_LONGEST_QUERY])
+            if tool
+            else Planned(is_readable=_text(said, "tool").lower() == NO_TOOL)
+        )
     if step.kind == "reflect":
         return _reflected(team, state, event.reply)
     if step.kind == "review":
@@ -56,7 +61,7 @@ def fact_of(team: TeamSpec, case: Case, state: State, step: Step, event: AgentRe
 def _reflected(team: TeamSpec, state: State, reply: Reply) -> Reflected:
     said, found = _fields(reply, f"{team.evidence.criteria[0].name}_rating"), state.searches[-1].found
     assert found
-    labels = {label.upper().removeprefix("P") for label in _labels(said.get("keep"))}
+    labels = {number for item in _items(said.get("keep")) for number in _PASSAGE.findall(item)}
     kept = tuple(place for place in range(len(found.passages)) if str(place + 1) in labels)
     return Reflected(_score(team.evidence, said), kept, _text(said, "feedback"))
 
@@ -64,7 +69,7 @@ def _reflected(team: TeamSpec, state: State, reply: Reply) -> Reflected:
 def _reviewed(team: TeamSpec, case: Case, reply: Reply) -> Reviewed:
     said = _fields(reply, f"{team.approval.criteria[0].name}_rating")
     images = tuple(
-        (_text(said, f"image_{n}"), _VERDICTS.get(_text(said, f"image_{n}_is").lower().replace("_", " ")))
+        (_text(said, f"image_{n}"), _verdict(_text(said, f"image_{n}_is")))
         for n in range(1, len(case.images) + 1)
     )
     return Reviewed(_score(team.approval, said), images, _text(said, "guidance"))
@@ -73,21 +78,23 @@ def _reviewed(team: TeamSpec, case: Case, reply: Reply) -> Reviewed:
 def _draft(case: Case, step: Step, reply: Reply) -> Draft | None:
     parts, _ = ([], False) if reply.fault else stated_answer(reply.text, has_options=bool(case.options))
     answer = ("\n" if case.is_long else ", ").join(parts).strip()
-    bare = CITATION.sub("", answer)
     if case.options:
-        gist = answer = (
-            chosen_letters([CITATION.sub("", p) for p in parts], case.options, case.kind == "several") or ""
-        )
+        gist = answer = chosen_letters(list(map(keeping, parts)), case.options, case.kind == "several") or ""
     else:
-        gist = "" if declines(bare) else normalise(bare, "paper") or bare.strip()
+        gist = "" if declines(bare := keeping(answer)) else normalise(bare, "paper") or bare.strip()
     if not gist:
         return None
     said = _fields(reply, "answer")
     reasoning = _text(said, "reasoning")
-    inline = (label for group in CITATION.findall(" ".join([reasoning, *parts])) for label in _labels(group))
-    listed = (f"E{label}" if label.isdecimal() else label.upper() for label in _labels(said.get("citations")))
     images = tuple(_text(said, f"image_{n}") for n in range(1, len(case.images) + 1))
-    return Draft(answer, gist, reasoning, images, tuple(dict.fromkeys([*listed, *inline])), step.name)
+    listed = (label for item in _items(said.get("citations")) for label in listed_in(item))
+    cited = dict.fromkeys([*listed, *cited_in("\n".join([*images, reasoning, *parts]))])
+    return Draft(answer, gist, reasoning, images, tuple(cited), step.name)
+
+
+def _verdict(text: str) -> ImageVerdict | None:
+    words = text.lower().replace("_", " ").lstrip(" \"'*")
+    return next((verdict for verdict in _VERDICTS if words.startswith(verdict)), None)
 
 
 def _fields(reply: Reply, telling_key: str) -> Said:
@@ -96,18 +103,22 @@ def _fields(reply: Reply, telling_key: str) -> Said:
 
 
 def _text(said: Said, name: str) -> str:
-    value = said.get(name)
-    return well_formed(value).strip()[:_LONGEST_REMARK] if isinstance(value, str) else ""
+    return "; ".join(_items(said.get(name)))[:_LONGEST_REMARK]
 
 
-def _labels(value: object) -> list[str]:
-    items = value if isinstance(value, list) else re.split("[,;]", value) if isinstance(value, str) else []
-    labels = (well_formed(str(item)).strip(" []")[:100] for item in items[:100])
-    return [label for label in labels if label.lower() not in ("", "none")]
+def _items(value: object) -> list[str]:
+    """A text, or the texts in a list or object, where a server let the model write one instead."""
+    members = (
+        list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else [value]
+    )
+    texts = (" ".join(map(str, m.values())) if isinstance(m, dict) else m for m in members[:100])
+    return [well_formed(text).strip() for text in texts if isinstance(text, str) and text.strip()]
 
 
 def _score(gate: Gate, said: Said) -> float | None:
-    ratings = {criterion.name: _text(said, f"{criterion.name}_rating") for criterion in gate.criteria}
-    if not all(re.fullmatch(r"[1-5](\.0)?", rating) for rating in ratings.values()):
-        return None
-    return weighted(gate, {name: int(rating[0]) for name, rating in ratings.items()})
+    ratings = {}
+    for criterion in gate.criteria:
+        if not (rating := _RATING.match(_text(said, f"{criterion.name}_rating"))):
+            return None
+        ratings[criterion.name] = float(rating[1])
+    return weighted(gate, ratings)

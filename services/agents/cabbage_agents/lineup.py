@@ -50,6 +50,7 @@ class _Settings(_Table):
     votes: int = Field(ge=0, le=100)
     vote_temperature: float = Field(ge=0, le=2)
     tools: tuple[str, ...] | None = None
+    must_search: bool
     blocked_sites: tuple[str, ...]
     limits: Limits
     evidence: _Gate
@@ -66,10 +67,12 @@ class Lineup:
 
     @property
     def members(self) -> dict[Seat, str]:
+        if self.settings.votes:
+            return {"answerer_1": self.backbone}
         roles, without = self.settings.roles, {*self.settings.without}
         if "retriever" in without:
             without.add("reflector")
-        seats = ["answerer_1"] if self.settings.votes else [seat for seat in _SEATS if seat not in without]
+        seats = [seat for seat in _SEATS if seat not in without]
         shared = {seat: roles.get("answerer") for seat in _SEATS if seat.startswith("answerer")}
         return {
             seat: roles.get(seat) or shared.get(seat) or self.backbone for seat in _SEATS if seat in seats
@@ -94,6 +97,7 @@ class Lineup:
             seats=seats,
             votes=own.votes,
             tools={name: tools[name] for name in sorted(wanted)},
+            must_search=own.must_search,
             index=index if DOCUMENTS in wanted else None,
             blocked_sites=own.blocked_sites,
             evidence=own.evidence.spec(),
@@ -126,7 +130,11 @@ def lineup_of(name: str, config: Mapping[str, Any]) -> Lineup:
                 f"There is no team called agents-{variant}. Use agents, {known}, "
                 f"or add an [agents.variants.{variant}] table to the config file."
             )
+        without = [tables["without"], variants[variant].get("without", [])]
         tables = _merged(tables, variants[variant])
+        # An ablation takes one more role from the team, and gives none back.
+        if all(isinstance(roles, list) for roles in without):
+            tables["without"] = without[0] + without[1]
     try:
         settings = _Settings.model_validate(tables, extra="forbid")
     except ValidationError as error:

@@ -4,8 +4,8 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
+from cabbage_agents.citations import keeping
 from cabbage_agents.gates import objections
-from cabbage_agents.hearing import CITATION
 from cabbage_agents.manager import Stop
 from cabbage_agents.state import Round, State
 from cabbage_agents.steps import Draft, Drafted, Fact, Planned, Reflected, Reviewed, Searched, Step
@@ -42,23 +42,14 @@ def outcome_of(
         stop.limit,
     ]
 
-    def with_true_citations(text: str) -> str:
-        def true_part(labels: str) -> str:
-            true = [
-                label
-                for label in labels.replace(";", ",").replace(" ", "").split(",")
-                if label in state.evidence
-            ]
-            return f" [{', '.join(true)}]" if true else ""
-
-        return CITATION.sub(lambda found: true_part(found[1]), text)
-
+    of_the_best = (r for r in reversed(state.rounds) if stop.limit and state.draft_of(r) == draft)
     return TeamOutcome(
         approved=not stop.limit if "improver" in team.seats else None,
         limits=tuple(dict.fromkeys(filter(None, reversed(reached))))[::-1],
-        answer=with_true_citations(draft.answer) or None,
-        reasoning=with_true_citations(draft.reasoning),
-        images=draft.images,
+        answer=keeping(draft.answer, state.evidence) or None,
+        reasoning=keeping(draft.reasoning, state.evidence),
+        images=tuple(keeping(shows, state.evidence) for shows in draft.images),
+        objections=next((tuple(objections(team, state, round_)) for round_ in of_the_best), ()),
         sources={label: state.evidence[label] for label in draft.citations if label in state.evidence},
         evidence=len(state.evidence),
         steps=tuple(notes),
@@ -67,7 +58,7 @@ def outcome_of(
 
 def as_reply(case: Case, outcome: TeamOutcome) -> str:
     """As any model's. Citations would spoil an exact match, and tell a judge who wrote it."""
-    answer = CITATION.sub("", outcome.answer or "")
+    answer = keeping(outcome.answer or "")
     fields = {"reasoning": outcome.reasoning, "answer": list(answer) if case.kind == "several" else answer}
     return json.dumps(fields, ensure_ascii=False)
 
@@ -75,6 +66,8 @@ def as_reply(case: Case, outcome: TeamOutcome) -> str:
 def note_on(team: TeamSpec, after: State, step: Step, fact: Fact, event: AgentReplied | ToolUsed) -> StepNote:
     score, passed = None, None
     match fact:
+        case Planned(is_readable=False):
+            summary, passed = "named no tool that is offered, so the search ends", False
         case Planned():
             summary = "wants no more evidence" if after.has_enough else f"asks {fact.tool} for: {fact.query}"
         case Searched():

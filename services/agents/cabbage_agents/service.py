@@ -150,7 +150,7 @@ class _Conference:
     async def _search(self, state: State, heading: Mapping[str, Any]) -> ToolUsed:
         team, case, plan, started = self.team, self.case, state.searches[-1].plan, time.monotonic()
         assert plan.tool
-        query = Query(plan.query, case.location, day_of(case.date), case.not_after)
+        query = Query(plan.query, case.location, day_of(case.date), case.not_after, case.date)
         own = self.agents.library.tool(team.index) if team.index and plan.tool == DOCUMENTS else None
         try:
             found = await self.agents.toolbox.use(plan.tool, query, team.blocked_sites, tool=own)

@@ -53,6 +53,7 @@ class Draft:
 class Planned:
     tool: str | None = None  # None where no more evidence is wanted
     query: str = ""
+    is_readable: bool = True
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ class Query:
     location: str | None = None
     date: datetime.date | None = None  # when the question was asked
     not_after: datetime.date | None = None  # anything later will be blocked
+    date_as_written: str | None = None  # there is no `date` for such as "early June"
 
 
 class ToolError(Exception):

@@ -76,7 +76,7 @@ class Toolbox:
 
     async def _shared(self, name: str, query: Query) -> Found:
         """Identical queries share one search, which goes on for as long as any of them waits."""
-        dates = str(query.date), str(query.not_after)
+        dates = str(query.date or query.date_as_written), str(query.not_after)
         key = digest(name, self._sources[name].origin, query.text, query.location, *dates)
         joined = key in self._flights
         if not joined:

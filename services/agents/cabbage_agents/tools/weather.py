@@ -100,6 +100,8 @@ def lifetime(query: Query) -> float:
 
 
 def _last_day(query: Query) -> datetime.date:
+    if query.date_as_written and not query.date:
+        raise QueryError(f"the question's date, {query.date_as_written[:40]!r}, names no day")
     today = datetime.date.today()
     asked, limit = min(query.date or today, today), query.not_after or today
     if min(asked, limit) < _EARLIEST:

@@ -34,6 +34,7 @@ _DATES = (
     *("article:published_time", "datepublished", "citation_publication_date", "citation_date"),
     *("dcterms.issued", "dc.date.issued", "dcterms.date", "dc.date", "date", "pubdate"),
 )
+_LINKED_CHANGE = re.compile(r'"dateModified"\s*:\s*"([^"]+)"')
 _LINKED_DATE = re.compile(r'"datePublished"\s*:\s*"([^"]+)"')
 
 
@@ -51,6 +52,9 @@ def read_html(text: str) -> Findings:
         *_SAVED_FROM.findall(text),
     ]
     dates = [
+        # What a page says now may have been written only then.
+        meta.get("article:modified_time"),
+        *_LINKED_CHANGE.findall(text),
         *map(meta.get, _DATES),
         *(node.attributes.get("datetime") for node in page.css("time[itemprop=datePublished]")),
         *_LINKED_DATE.findall(text),

@@ -15,7 +15,7 @@ _WITHOUT_SCHEME = re.compile(r"(?://|(?=www\.)|(?=[\w.-]+\.[a-z]{2,}/))(\S+)", r
 _YEAR_FIRST = re.compile(r"([12]\d{3})(?:[-/.](\d\d?)(?:[-/.](\d\d?)(?:[T ].*)?)?)?")
 _DAYS = ("%Y%m%d", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y")
 _MONTHS = ("%B %Y", "%b %Y")
-_URL_FIELDS = ("url", "canonical_url", "source_url", "source")
+_URL_FIELDS = ("url", "canonical_url", "source_url", "link", "source")
 _DATE_FIELDS = ("date", "published", "publication_date")
 
 
