@@ -44,6 +44,10 @@ def classify(error: AttemptError) -> FailureCause:
 
 def explain(error: AttemptError, target: Target) -> str:
     said = excerpt(error.message, target.secrets)
+    if target.api == "plugin":
+        if error.timed_out:
+            return f"The plug-in gave {said}. Raise timeout in the config file, or lower --concurrency."
+        return f"The plug-in asks to try later ({said or 'no reason given'}). Do so, or raise --max-retries."
     said = f"HTTP {error.status}: {said}" if error.status else said
     match classify(error):
         case "auth":

@@ -1,6 +1,8 @@
 """Who serves a `provider/model` name, where, and with which key. No SDK is imported here."""
 
 import difflib
+import logging
+import os
 import re
 from base64 import b64encode
 from collections.abc import Mapping
@@ -14,8 +16,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from cabbage_infra.errors import InputError
 from cabbage_infra.models.capabilities import Capabilities as Capabilities
 from cabbage_infra.models.capabilities import Support
+from cabbage_infra.models.plugins import finding
+from cabbage_infra.models.plugins.interface import Model
 
-Api = Literal["openai", "google", "local"]
+Api = Literal["openai", "google", "local", "plugin"]
 
 
 class EndpointConfig(BaseModel):
@@ -79,6 +83,8 @@ PROVIDERS: Mapping[str, Provider] = {
 }
 
 _LOCAL_MODULES = ("torch", "transformers", "llguidance")
+_PLUGIN = Provider("plugin", support=Support(top_logprobs=0))
+_log = logging.getLogger("cabbage")
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +103,7 @@ class Target:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     query: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets: tuple[str, ...] = field(default=(), repr=False)
+    plugin: type[Model] | None = None
 
 
 def is_in_process(name: str) -> bool:
@@ -104,19 +111,27 @@ def is_in_process(name: str) -> bool:
     return provider is not None and provider.api == "local"
 
 
-def check_name(name: str, settings: ProviderSettings) -> None:
+def check_name(name: str, settings: ProviderSettings, *, remote: bool = False) -> None:
+    """With `remote`, an unknown provider is only noted, since workers may have plug-ins that we lack."""
     provider, _, model = name.partition("/")
     if not (provider and model and name.isprintable() and model == model.strip()):
         raise InputError(f"{name!r} is not a model name. Write provider/model, such as ollama/gemma3.")
-    known = list(dict.fromkeys([*PROVIDERS, *settings.endpoints]))
-    if provider not in known:
-        spellings = {each: each for each in known} | {"gemini": "google", "hf": "local"}
-        nearest = difflib.get_close_matches(provider.lower(), spellings, n=1)
-        hint = f" Did you mean {spellings[nearest[0]]}/{model}?" if nearest else ""
+    if (
+        provider in PROVIDERS
+        or provider in settings.endpoints
+        or provider in (plugins := finding.installed())
+    ):
+        return
+    known = list(dict.fromkeys([*PROVIDERS, *settings.endpoints, *sorted(plugins)]))
+    spellings = {each: each for each in known} | {"gemini": "google", "hf": "local"}
+    nearest = difflib.get_close_matches(provider.lower(), spellings, n=1)
+    hint = f" Did you mean {spellings[nearest[0]]}/{model}?" if nearest else ""
+    if not remote:
         raise InputError(
             f"Unknown provider {provider!r} in {name}.{hint} Use one of {', '.join(known)}, "
-            "or add an [endpoints.NAME] table to the config file."
+            "install its plug-in, or add an [endpoints.NAME] table to the config file."
         )
+    _log.info("%s/ is not known here, so %s needs a worker that serves it.%s", provider, name, hint)
 
 
 def check_ready(name: str, settings: ProviderSettings) -> None:
@@ -133,6 +148,8 @@ def resolve(name: str, settings: ProviderSettings) -> Target:
     if provider.api == "google" and "token_limit_field" in declared:
         raise InputError(f"{name} has only one token limit field. Remove token_limit_field from its config.")
     target = Target(name, provider.api, model, replace(provider.support, **declared), frozenset(declared))
+    if provider.api == "plugin":
+        return _plugged_in(target, prefix, settings.env)
     if provider.api != "local":
         return _located(target, prefix, provider, config or EndpointConfig(), settings.env)
     if not all(find_spec(module) for module in _LOCAL_MODULES):
@@ -144,10 +161,23 @@ def _provider(prefix: str, config: EndpointConfig | None) -> Provider:
     """A config table that takes a built-in's name only moves it, unless it also changes the API."""
     built_in = PROVIDERS.get(prefix)
     if config is None:
-        return PROVIDERS[prefix]
+        return built_in or _PLUGIN
     if built_in and ("api" not in config.model_fields_set or config.api == built_in.api):
         return built_in
     return Provider(config.api, support=PROVIDERS["google"].support if config.api == "google" else Support())
+
+
+def _stem(prefix: str) -> str:
+    return re.sub(r"[^A-Z0-9]", "_", prefix.upper())
+
+
+def _plugged_in(target: Target, prefix: str, env: Mapping[str, str]) -> Target:
+    stem = _stem(prefix)
+    variables = {name: value for name, value in env.items() if name.startswith(f"{stem}_")}
+    # A plug-in may read either, and they differ where .env has changed since it was first loaded.
+    keys = {source.get(f"{stem}_API_KEY", "").strip() for source in (env, os.environ)}
+    secrets = tuple(keys - {""})
+    return replace(target, secrets=secrets, plugin=finding.load(prefix, variables, secrets))
 
 
 def _located(
@@ -159,7 +189,7 @@ def _located(
             raise InputError(f"{variable} holds a line break or a character outside ASCII. Set it again.")
         return value
 
-    stem = re.sub(r"[^A-Z0-9]", "_", prefix.upper())
+    stem = _stem(prefix)
     url_setting = f"base_url in [endpoints.{prefix}]" if config.base_url else f"{stem}_BASE_URL"
     own_url = config.base_url or read(url_setting)
     url = own_url or provider.default_url

@@ -1,7 +1,10 @@
-"""Makes someone else's error text fit to store and to show."""
+"""Makes someone else's text fit to store and to show."""
 
 import re
-from collections.abc import Iterable
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from html import escape
 
 from cabbage_contracts.base import well_formed
 
@@ -13,10 +16,55 @@ _LOOKS_SECRET = re.compile(r"(?<=://)[^/\s]+(?=@)|\b(?:sk-|AIza|hf_)[\w*.-]{8,}|
 
 def excerpt(text: str, secrets: Iterable[str] = ()) -> str:
     """One short line. It is cut last, so that the cut can't leave half of a secret."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        # A placeholder key such as "x" would otherwise be found inside ordinary words.
-        pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
-        text = re.sub(pattern, _HIDDEN, text)
-    text = _LOOKS_SECRET.sub(_HIDDEN, well_formed(text[: 8 * _LONGEST]))
+    text = _LOOKS_SECRET.sub(_HIDDEN, well_formed(without(text, secrets)[: 8 * _LONGEST]))
     line = " ".join("".join(char if char.isprintable() else " " for char in text).split())
     return line.rstrip(".") if len(line) <= _LONGEST else line[:_LONGEST] + "..."
+
+
+def described(error: BaseException, secrets: Iterable[str]) -> str:
+    return excerpt(f"{type(error).__name__}: {words_of(error)}".removesuffix(": "), secrets)
+
+
+def words_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
+
+
+def without(text: str, secrets: Iterable[str]) -> str:
+    """The text as it is, but for these secrets."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = _spellings(secret).sub(_HIDDEN, text)
+    return text
+
+
+def is_distinctive(secret: str) -> bool:
+    """Whether no honest reply would hold it by chance, as one might a word, a number or a date."""
+    is_mixed = any(map(str.isalpha, secret)) and not secret.isalpha()
+    return len(secret) >= (8 if is_mixed else 12)
+
+
+@lru_cache(maxsize=256)
+def _spellings(secret: str) -> re.Pattern[str]:
+    if len(secret) < 8:
+        # A placeholder key such as "x" would otherwise be found inside ordinary words.
+        return re.compile(rf"(?<!\w){re.escape(secret)}(?!\w)")
+    return re.compile("|".join(["".join(map(_escapes, secret)), *map(re.escape, _in_base64(secret))]))
+
+
+def _escapes(char: str) -> str:
+    """As URLs, JSON and HTML write a character, the first two also twice over."""
+    if char.isascii() and char.isalnum():
+        return char
+    percent = "".join(f"%(?:25)?{byte:02x}" for byte in char.encode(errors="replace"))
+    coded = rf"{percent}|\\{{1,2}}u{ord(char):04x}|&#x0*{ord(char):x};|&#0*{ord(char)};"
+    plus = r"|\+" * (char == " ")
+    return rf"(?:(?i:{coded})|{re.escape(escape(char))}|\\{{0,3}}{re.escape(char)}{plus})"
+
+
+def _in_base64(secret: str) -> Iterator[str]:
+    """The characters that are the same whatever surrounds it, for each place where it can begin."""
+    for before, mixed in ((0, 0), (1, 2), (2, 3)):
+        data = bytes(before) + secret.encode(errors="replace")
+        yield b64encode(data).decode()[mixed : len(data) * 4 // 3]

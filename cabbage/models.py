@@ -1,0 +1,13 @@
+"""For those who plug in a model. docs/plugins.md has an example."""
+
+from cabbage_infra.models.plugins.interface import (
+    BadRequestError,
+    Message,
+    Model,
+    Reply,
+    Request,
+    RetryError,
+    StopError,
+)
+
+__all__ = ["BadRequestError", "Message", "Model", "Reply", "Request", "RetryError", "StopError"]

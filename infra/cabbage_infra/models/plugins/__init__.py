@@ -1,0 +1,1 @@
+"""Models from other packages, through the entry point group `cabbage.models`."""
