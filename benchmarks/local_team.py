@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/local_team.py DATA [QUESTIONS] [local/MODEL]
 
-DATA holds photos/labels.csv and retrieval/corpus.jsonl. Each question shows photos of one public label, and offers
-the same crop's other labels. The run goes into CABBAGE_HOME, whose index is replaced, and resumes like any other.
+DATA holds photos/labels.csv and retrieval/corpus.jsonl. Each question shows photos of one public label, and
+offers the same crop's other labels. The run goes into CABBAGE_HOME, whose index is replaced.
 """
 
 import csv

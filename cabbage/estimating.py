@@ -9,19 +9,16 @@ from cabbage.forecast.sizes import Habits
 from cabbage.forecast.tally import Tally
 from cabbage.forecast.walking import Walk
 from cabbage.installation import Installation, connect
-from cabbage.planning import check_names, staged
+from cabbage.planning import check_given, check_names, staged
 from cabbage.pricing import prices_of
 from cabbage.progress import Display, displaying
 from cabbage.settings import Settings
-from cabbage_agents.lineup import backbone_of
+from cabbage.submitting import as_submitted
 from cabbage_contracts.runs import RunSpec
 from cabbage_infra.blobs import open_blobs
-from cabbage_infra.bus.runs import run_history
-from cabbage_infra.errors import InputError
 from cabbage_infra.home import Home
 from cabbage_infra.servers.local import use_servers
 from cabbage_ingest.staging import Staging
-from cabbage_ingest.submission import with_generations
 from cabbage_report.recorded import sample_of
 from cabbage_report.spend import paid_so_far
 
@@ -29,13 +26,10 @@ from cabbage_report.spend import paid_so_far
 def estimate(settings: Settings, env: Mapping[str, str], *, fresh: bool) -> Estimate:
     async def connected() -> Estimate:
         async with connect(addresses, env) as site:
-            whole = await _as_submitted(site, settings, spec, staging, fresh)
+            whole = await as_submitted(site, settings, spec, staging, fresh)
             return await _estimate(site, settings, whole, staging, display)
 
-    if not settings.sources:
-        raise InputError("Name the questions: a file, a folder, or a suite that `cabbage suites` lists.")
-    if not settings.models:
-        raise InputError("Name a model with --model provider/model.")
+    check_given(settings)
     with displaying() as display:
         # A cap on an unknown price refuses a run, but is only pointed out here.
         check_names(settings.model_copy(update={"max_cost": None}), env)
@@ -44,16 +38,6 @@ def estimate(settings: Settings, env: Mapping[str, str], *, fresh: bool) -> Esti
             staged(settings, env, addresses.blobs_url, display) as (spec, staging),
         ):
             return run_briefly(connected)
-
-
-async def _as_submitted(
-    site: Installation, settings: Settings, spec: RunSpec, staging: Staging, fresh: bool
-) -> RunSpec:
-    if any(map(backbone_of, evaluated := settings.evaluated())):
-        from cabbage.teams import teams_of
-
-        spec = spec.model_copy(update={"teams": await teams_of(site, settings, evaluated)})
-    return await with_generations(site.bus, spec, staging, await run_history(site.bus), fresh)
 
 
 async def _estimate(

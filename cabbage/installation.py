@@ -40,12 +40,16 @@ class Installation:
     def database(self) -> Database:
         """Opened on first use, since runners and judges may have no way to reach it."""
         if self._database is None:
-            url = self.addresses.database_url
-            # One home may be used with several NATS servers, and a database serves one log.
-            if url == self.home.sqlite_url and self.env.get("CABBAGE_NATS_URL"):
-                url = f"{url.removesuffix('.sqlite')}-{digest(self.log)[:8]}.sqlite"
-            self._database = Database(url)
+            self._database = Database(self.database_url)
         return self._database
+
+    @property
+    def database_url(self) -> str:
+        url = self.addresses.database_url
+        # One home may be used with several NATS servers, and a database serves one log.
+        if url == self.home.sqlite_url and self.env.get("CABBAGE_NATS_URL"):
+            return f"{url.removesuffix('.sqlite')}-{digest(self.log)[:8]}.sqlite"
+        return url
 
     @property
     def home(self) -> Home:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from cabbage.event_loop import FINISHING, run_briefly, run_until_done
 from cabbage.importing import staged_import
 from cabbage.installation import Installation, connect
-from cabbage.planning import check_names, staged
+from cabbage.planning import check_given, check_names, staged
 from cabbage.progress import Display, displaying
 from cabbage.running import see_through
 from cabbage.settings import Settings
@@ -15,6 +15,7 @@ from cabbage.submitting import submit, submit_rejudging
 from cabbage_contracts.runs import RunSpec
 from cabbage_infra.errors import InputError
 from cabbage_infra.home import Home
+from cabbage_infra.servers.addresses import warn_if_images_are_local
 from cabbage_infra.servers.local import Addresses, use_servers
 from cabbage_report.results import Report
 
@@ -35,10 +36,7 @@ def run(
     remote: bool = False,
     quiet: bool = False,
 ) -> Report:
-    if not settings.sources:
-        raise InputError("Name the questions: a file, a folder, or a suite that `cabbage suites` lists.")
-    if not settings.models:
-        raise InputError("Name a model with --model provider/model.")
+    check_given(settings)
     with displaying(quiet) as display:
         check_names(settings, env)
         with (
@@ -113,6 +111,8 @@ def _to_report(
         async with connect(addresses, env) as site:
             return await see_through(site, settings, await plan(site), display, stopping, remote=remote)
 
+    if remote:
+        warn_if_images_are_local(env)
     report, interrupted = run_until_done(planned_and_run, "No longer watching." if remote else FINISHING)
     if interrupted and report.status != "complete":
         raise Interrupted(report)

@@ -35,6 +35,13 @@ _CHECKED_ANYWAY = 500
 _log = logging.getLogger("cabbage")
 
 
+def check_given(settings: Settings) -> None:
+    if not settings.sources:
+        raise InputError("Name the questions: a file, a folder, or a suite that `cabbage suites` lists.")
+    if not settings.models:
+        raise InputError("Name a model with --model provider/model.")
+
+
 def check_names(settings: Settings, env: Mapping[str, str]) -> None:
     if team := next(filter(backbone_of, settings.judges), None):
         raise InputError(f"A judge is one model, not a team. Try --judge {backbone_of(team)}.")

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 
 from cabbage.installation import Installation
 from cabbage_contracts import subjects
-from cabbage_contracts.base import digest
 from cabbage_contracts.events import LifeEvent, RunPlanned
 from cabbage_infra.bus.reader import LogReader
 from cabbage_infra.bus.runs import run_history
@@ -28,10 +27,10 @@ async def replay_into(
     """The database's name, what was replayed, and the run's report. With no URL, the installation's own."""
     if run and run != "latest":
         run = _named(await run_history(site.bus), run).run
-    own = url in (None, _own_url(site))
+    own = url in (None, site.database_url)
     if own:
-        set_aside_if_damaged(_own_url(site))
-    with closing(Database(url or _own_url(site), untouched=True)) as database:
+        set_aside_if_damaged(site.database_url)
+    with closing(Database(url or site.database_url, untouched=True)) as database:
         try:
             replayed = await rebuild(site.bus, database, site.log, on_progress, own=own)
         except UnusableDatabaseError as error:
@@ -116,11 +115,3 @@ def _named(history: Sequence[RunPlanned], name: str) -> RunPlanned:
         fault = "More than one run starts with" if found else "There is no run"
         raise InputError(f"{fault} {name!r}. `cabbage runs` lists them.")
     return found[0]
-
-
-def _own_url(site: Installation) -> str:
-    """The one that `site.database` opens, which a damaged database would not survive."""
-    url = site.addresses.database_url
-    if url == site.home.sqlite_url and site.env.get("CABBAGE_NATS_URL"):
-        return f"{url.removesuffix('.sqlite')}-{digest(site.log)[:8]}.sqlite"
-    return url

@@ -24,8 +24,20 @@ _log = logging.getLogger("cabbage")
 async def submit(
     site: Installation, settings: Settings, spec: RunSpec, staging: Staging, *, fresh: bool, remote: bool
 ) -> RunSpec:
-    history, evaluated = await run_history(site.bus), settings.evaluated()
-    if any(map(backbone_of, evaluated)):
+    spec = await as_submitted(site, settings, spec, staging, fresh)
+    if not remote:
+        called = [*settings.called_for(settings.evaluated()), *(judge.model.name for judge in spec.judges)]
+        await check_all_ready(site, settings, spec, called)
+    await publish_questions(site.bus, spec, staging)
+    await publish_run(site.bus, spec, await run_history(site.bus), fresh)
+    return spec
+
+
+async def as_submitted(
+    site: Installation, settings: Settings, spec: RunSpec, staging: Staging, fresh: bool
+) -> RunSpec:
+    """With what only the log can tell: its teams' documents, and its generations of keys."""
+    if any(map(backbone_of, evaluated := settings.evaluated())):
         from cabbage.teams import teams_of
 
         spec = spec.model_copy(update={"teams": await teams_of(site, settings, evaluated)})
@@ -33,14 +45,7 @@ async def submit(
             _log.info(
                 "Questions without a date, for which no evidence can be blocked as too recent: %d.", undated
             )
-    spec = await with_generations(site.bus, spec, staging, history, fresh)
-    if not remote:
-        await check_all_ready(
-            site, settings, spec, [*settings.called_for(evaluated), *(j.model.name for j in spec.judges)]
-        )
-    await publish_questions(site.bus, spec, staging)
-    await publish_run(site.bus, spec, history, fresh)
-    return spec
+    return await with_generations(site.bus, spec, staging, await run_history(site.bus), fresh)
 
 
 def _undated(spec: RunSpec, staging: Staging) -> int:

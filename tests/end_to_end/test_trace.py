@@ -164,7 +164,7 @@ def test_a_question_is_named_in_any_way_or_its_choices_are_listed(lab):
 
     # As in a database from before positions were kept.
     with closing(sqlite3.connect(lab.home.path / "reports.sqlite")) as connection:
-        connection.execute("DROP TABLE positions")
+        connection.executescript("DROP TABLE positions; UPDATE alembic_version SET version_num = '0003'")
     assert as_json(*TRACE, run, "q2")["answers"][0]["status"] == "scored"
 
 

@@ -13,10 +13,9 @@ from sqlalchemy.exc import ArgumentError, DatabaseError, OperationalError
 
 from cabbage_infra.errors import InputError, ServiceError
 from cabbage_infra.urls import public
-from cabbage_report import positions
 
 # Named here so that an up-to-date database opens without importing Alembic.
-HEAD = "0003"
+HEAD = "0004"
 MIGRATIONS = Path(__file__).with_name("migrations")
 VERSIONS = "alembic_version"
 
@@ -105,13 +104,12 @@ class Database:
             raise ServiceError(
                 f"The database {self.name} is a newer cabbage's or another program's ({error})."
             ) from error
-        positions.add_table(connection)
 
     def _open(self) -> None:
         self.let_readers_pass()
         with self.reading() as connection:
             inode = _inode_of(self.file)
-            current = version_of(connection) == HEAD and positions.has_table(connection)
+            current = version_of(connection) == HEAD
         if not current:
             with self.writing() as connection:
                 self.migrate(connection)

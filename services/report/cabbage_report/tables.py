@@ -242,3 +242,13 @@ quarantine = Table(
     Column("reason", Text, nullable=False),
     Column("payload", Text, nullable=False),
 )
+
+# `about` is a question's row, "halts", the key of a discarded answer or step, or the id of the
+# `answer.scored` that a judge's discarded reply was for.
+positions = Table(
+    "positions",
+    metadata,
+    Column("run", Text, primary_key=True),
+    Column("about", Text, primary_key=True),
+    Column("sequence", BigInteger, primary_key=True),
+)
