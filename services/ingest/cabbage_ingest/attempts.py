@@ -1,8 +1,10 @@
 """A run's life. Every change is appended at an expected sequence, so a run has one attempt at a time."""
 
 from cabbage_contracts import subjects
+from cabbage_contracts.allowances import Allowance
 from cabbage_contracts.events import AttemptEnded, AttemptStarted, CancelRequested, LifeEvent
 from cabbage_contracts.runs import SHARED_POOL, Attempt, Outcome, Status
+from cabbage_infra.audit.seal import sealed
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.runs import last_life_event
 from cabbage_infra.bus.topology import is_hosted, queued, withdraw_work
@@ -20,7 +22,7 @@ async def status_of(bus: Bus, run: str) -> Status:
     return (await _state(bus, run))[0]
 
 
-async def begin_attempt(bus: Bus, run: str, pool: str) -> Attempt | None:
+async def begin_attempt(bus: Bus, run: str, pool: str, allowance: Allowance | None = None) -> Attempt | None:
     """None if the run is complete, or is being run elsewhere."""
     while True:
         status, sequence, last = await _state(bus, run)
@@ -31,7 +33,12 @@ async def begin_attempt(bus: Bus, run: str, pool: str) -> Attempt | None:
             return None
         attempt = Attempt(run=run, number=last.attempt.number + 1 if last else 1, pool=pool)
         started = AttemptStarted(
-            id=attempt.started_id, run=run, cause=f"planned:{run}", at=now(), attempt=attempt
+            id=attempt.started_id,
+            run=run,
+            cause=f"planned:{run}",
+            at=now(),
+            attempt=attempt,
+            allowance=allowance,
         )
         if await bus.append(started, after=sequence):
             return attempt
@@ -50,7 +57,7 @@ async def end_attempt(bus: Bus, attempt: Attempt, outcome: Outcome) -> None:
         sequence, last = await last_life_event(bus, attempt.run)
         if last is None or last.attempt != attempt or isinstance(last, AttemptEnded):
             return
-        if await bus.append(ended, after=sequence):
+        if await bus.append(await sealed(bus, ended) if outcome == "complete" else ended, after=sequence):
             return
 
 

@@ -1,0 +1,211 @@
+"""Finding in the log all that a run links."""
+
+import asyncio
+import json
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from itertools import islice
+
+from cabbage_contracts import events, subjects
+from cabbage_contracts.codec import UnreadableError, decode
+from cabbage_contracts.events import AttemptEnded, Event, QuestionsIngested, RunPlanned
+from cabbage_contracts.runs import RunSpec
+from cabbage_contracts.subjects import Stream
+from cabbage_infra.audit.members import PLAN, Fields, Members, name_of
+from cabbage_infra.audit.verbatim import first_stored, has_copies
+from cabbage_infra.bus.client import Bus
+from cabbage_infra.bus.reader import LogReader, Stored
+
+# Answers lead to steps, so they come first.
+CALLS = {
+    "answer": (subjects.ANSWERS, subjects.answer),
+    "step": (subjects.STEPS, subjects.step),
+    "reply": (subjects.VERDICTS, subjects.verdict),
+}
+_AT_ONCE = 200
+# Reading a stream costs about this much less for each message than asking for one by its key.
+_READING_GAIN = 8
+
+
+def images_of(page: QuestionsIngested) -> Iterator[str]:
+    return (f"image {image.blob}" for planned in page.questions for image in planned.question.images)
+
+
+def index_parts_of(spec: RunSpec) -> Iterator[str]:
+    return (f"index {part}" for team in spec.teams.values() if team.index for part in team.index.parts)
+
+
+def prices_in(event: Event) -> Collection[str]:
+    return event.allowance.prices if isinstance(event, events.AttemptStarted) and event.allowance else ()
+
+
+def _is_planned(spec: RunSpec, result: events.SlotResult) -> bool:
+    judges = (judge.model.name for judge in spec.judges)
+    return result.slot.is_in(spec) and (not isinstance(result, events.AnswerJudged) or result.judge in judges)
+
+
+@dataclass
+class Links:
+    """Adds a run's events to `members`, and notes there which blobs it wants."""
+
+    bus: Bus
+    run: str
+    stored_plan: bytes
+    members: Members
+    end: AttemptEnded | None = None  # the one that completed it
+    _payers: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    _priced: set[str] = field(default_factory=set)
+    _horizon: int = 0
+
+    def __post_init__(self) -> None:
+        self._spec = decode(subjects.run_spec(self.run), self.stored_plan, RunPlanned).spec
+
+    async def add_all(self) -> None:
+        await self.add_own()
+        for word in CALLS:
+            if not self.end:
+                await self._add_paid(word)
+            await self._add_wanted(word)
+        self._payers.pop(self.run, None)
+        # Those runs may go on after this one has ended.
+        until = self.end.at if self.end else None
+        for payer, models in self._payers.items():
+            await self.add_learnt(payer, models, until)
+            if unpriced := models - self._priced:
+                await self.add_prices(payer, unpriced, until)
+
+    async def add_own(self) -> None:
+        """The plan, the questions, the attempts, the results and the run's own notes."""
+        plan = json.loads(self.stored_plan)
+        self.members.add_event(PLAN, plan)
+        self.members.want(index_parts_of(self._spec))
+        # One moment for the notes of all runs, so that those left out are the last ones stored.
+        info = await self.bus.api(f"STREAM.INFO.{subjects.OUTCOMES.name}")
+        self._horizon = info["state"]["last_seq"]
+        await asyncio.gather(self._add_pages(plan["at"]), self._add_life(), self._add_outcomes())
+
+    async def add_learnt(self, payer: str, models: set[str], until: datetime | None = None) -> None:
+        """What another run learnt of the models whose calls it paid for, which reports repeat."""
+        # Its scores may be many, and lie on one subject with its judges' notes.
+        for role in ("answer", "judge") if await self._may_judge(payer, models) else ("answer",):
+            subject = subjects.run_log(role, payer)
+            async for stored, event in self._read(subjects.OUTCOMES, subject, b"capability.learnt"):
+                learnt = isinstance(event, events.CapabilityLearnt) and event.model in models
+                if learnt and (until is None or event.at <= until):
+                    self._add_note(stored, event)
+
+    async def add_prices(self, payer: str, models: set[str], until: datetime | None = None) -> None:
+        """The starts of another run's attempts, if they have a price for one of the models."""
+        starts = [
+            (stored, event)
+            async for stored, event in self._read(subjects.RUNS, subjects.run_life(payer))
+            if isinstance(event, events.AttemptStarted) and (until is None or event.at <= until)
+        ]
+        if any(models.intersection(prices_in(event)) for _, event in starts):
+            for stored, event in starts:
+                self._add(stored, event)
+
+    async def _add_pages(self, planned_at: str) -> None:
+        manifest = self._spec.manifest
+        subject = subjects.question_page(manifest.digest, "*")
+        # Runs share pages, so who stored one, and when, differs from home to home.
+        own = {"run": self.run, "at": planned_at}
+        stored_by_it: set[int] = set()
+        async for stored, page in self._read(subjects.QUESTIONS, subject):
+            if isinstance(page, QuestionsIngested) and 0 <= page.page < len(manifest.page_starts):
+                name = f"page {page.page}"
+                # An import adds its own copy where another release wrote the same questions otherwise.
+                if page.run == self.run and page.page not in stored_by_it:
+                    stored_by_it.add(page.page)
+                    self.members.remove(name)
+                if self.members.add_event(name, json.loads(stored.data) | own):
+                    self.members.want(images_of(page))
+
+    async def _add_life(self) -> None:
+        is_over = False
+        async for stored, event in self._read(subjects.RUNS, subjects.run_life(self.run)):
+            is_new = not is_over and self._add(stored, event)
+            if is_new:
+                self._priced.update(prices_in(event))
+            if is_new and isinstance(event, AttemptEnded) and event.outcome == "complete":
+                self.end, is_over = event, True
+
+    async def _add_outcomes(self) -> None:
+        async for stored, event in self._read(subjects.OUTCOMES, subjects.outcomes(self.run)):
+            if not isinstance(event, events.SlotResult):
+                self._add_note(stored, event)
+            elif _is_planned(self._spec, event) and self._add(stored, event):
+                if isinstance(event, events.AnswerScored):
+                    self.members.want([f"answer {event.answer_key}"])
+                elif isinstance(event, events.AnswerJudged):
+                    self.members.want(f"reply {key}" for key in event.reply_keys)
+
+    async def _add_paid(self, word: str) -> None:
+        """An unfinished run has paid for calls that no score links yet."""
+        async for stored, event in self._read(CALLS[word][0], None, self.run.encode()):
+            if event.run == self.run:
+                self._add_call(f"{word} {stored.subject.rpartition('.')[2]}", stored.data)
+
+    async def _add_wanted(self, word: str) -> None:
+        stream, subject_of = CALLS[word]
+        lacking = self.members.lacking(word)
+        # The last message on a subject is quicker to find than the first, and nearly always the only one.
+        is_plain = not await has_copies(self.bus, stream)
+        get = self.bus.last_raw if is_plain else partial(first_stored, self.bus)
+        while names := list(islice(lacking, _AT_ONCE)):
+            found = await asyncio.gather(*(get(stream, subject_of(name.partition(" ")[2])) for name in names))
+            for name, (_, data) in zip(names, found, strict=True):
+                self._add_call(name, data)
+            if is_plain and len(names) == _AT_ONCE:
+                await self._add_following(word, sorted(sequence for sequence, _ in found)[_AT_ONCE // 2])
+
+    async def _add_following(self, word: str, after: int) -> None:
+        """A run's calls mostly lie together, so read on for as long as that pays."""
+        async with LogReader(self.bus, CALLS[word][0], after=after) as reader:
+            async for batch in reader.batches():
+                named = ((f"{word} {stored.subject.rpartition('.')[2]}", stored.data) for stored in batch)
+                new = sum(self._add_call(*each) for each in named if self.members.is_wanted(each[0]))
+                if new * _READING_GAIN < len(batch):
+                    break
+
+    def _add_call(self, name: str, data: bytes) -> bool:
+        """What is absent or unreadable is left out, and `audit verify` names it."""
+        with suppress(ValueError, TypeError, KeyError, AttributeError):
+            call: Fields = json.loads(data)
+            if "model" in call:
+                self._payers[call["run"]].add(call["model"]["name"])
+            if name.startswith("answer") and call.get("team"):
+                self.members.want(f"step {note['key']}" for note in call["team"]["steps"])
+            return self.members.add_event(name, call)
+        return False
+
+    def _add_note(self, stored: Stored, note: Event) -> None:
+        if stored.sequence <= self._horizon:
+            self._add(stored, note)
+
+    def _add(self, stored: Stored, event: Event) -> bool:
+        name = name_of(event, self.run)
+        return name is not None and self.members.add_event(name, json.loads(stored.data), stored.sequence)
+
+    async def _may_judge(self, payer: str, models: set[str]) -> bool:
+        with suppress(UnreadableError):
+            if planned := await self.bus.last(subjects.RUNS, subjects.run_spec(payer), RunPlanned):
+                return any(judge.model.name in models for judge in planned.spec.judges)
+        return True
+
+    async def _read(
+        self, stream: Stream, subject: str | None, holding: bytes = b""
+    ) -> AsyncIterator[tuple[Stored, Event]]:
+        """What can't be read counts in no report, so no run links it."""
+        async with LogReader(self.bus, stream, subject) as reader:
+            async for batch in reader.batches():
+                for stored in (stored for stored in batch if holding in stored.data):
+                    try:
+                        event = decode(stored.subject, stored.data, Event)
+                    except UnreadableError:
+                        continue
+                    yield stored, event
