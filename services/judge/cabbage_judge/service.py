@@ -25,7 +25,7 @@ def scoring_lane(bus: Bus, runs: RunLookup) -> Lane[ScoreAnswer]:
         question = (await runs.question(spec.manifest, work.slot.row)).question
         try:
             given = await recorded_call(bus, subjects.ANSWERS, subjects.answer(work.key), AnswerGiven)
-            scored = _scored(work, question, given)
+            scored = scored_event(work, question, given)
         except CallError as error:
             await record_failure(bus, work, error)
             return
@@ -46,7 +46,7 @@ def judging_lane(bus: Bus, runs: RunLookup, judge: str, calls: PaidCalls, slots:
     return Lane(subjects.JUDGING, subjects.lane_of(judge), JudgeAnswer, give_verdict, slots)
 
 
-def _scored(work: ScoreAnswer, question: Question, given: AnswerGiven | None) -> AnswerScored:
+def scored_event(work: ScoreAnswer, question: Question, given: AnswerGiven | None) -> AnswerScored:
     asked = (work.slot.model, work.slot.repeat, sorted(question.options))
     if given is None or (given.model.name, given.repeat, sorted(given.options)) != asked:
         raise CallError(

@@ -1,0 +1,176 @@
+"""Making every key, score and verdict again from the questions and the raw replies."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import isclose
+
+from cabbage.auditing.contents import Contents
+from cabbage.auditing.teamwork import check_teamwork
+from cabbage_contracts.base import digest
+from cabbage_contracts.events import AnswerGiven, AnswerJudged, AnswerScored, Event, JudgeReplied, TeamStep
+from cabbage_contracts.questions import JUDGED_TYPES
+from cabbage_contracts.runs import Attempt, PlannedQuestion, RunSpec
+from cabbage_contracts.work import JudgeAnswer, ScoreAnswer
+from cabbage_infra.audit.members import score_name
+from cabbage_infra.models.interface import CallError
+from cabbage_ingest.prompts import PROMPT_VERSION, ask
+from cabbage_judge.recomputing import recomputed_verdict
+from cabbage_judge.scoring import SCORER_VERSION
+from cabbage_judge.service import scored_event
+
+_ENVELOPE = {"id", "run", "cause", "at"}
+# The last digit of an exponential differs between machines.
+_TOLERANCE = 1e-9
+
+
+class _NoReplyError(Exception):
+    pass
+
+
+def has_own_key(call: Event) -> bool:
+    """Whether a call's key is the hash of what it says was asked. A team's answer doesn't say enough."""
+    match call:
+        case JudgeReplied():
+            return call.key == digest("judge", call.prompt, call.model, call.trial, call.generation)
+        case TeamStep():
+            return call.key == digest("step", call.answer_key, call.step)
+        case AnswerGiven(team=None, imported_from=None):
+            return call.key == digest("answer", call.prompt, call.model, call.repeat, call.generation)
+    return True
+
+
+@dataclass
+class Recomputing:
+    contents: Contents
+    spec: RunSpec
+    run: str
+    runner: asyncio.Runner
+
+    def __post_init__(self) -> None:
+        spec, findings = self.spec, self.contents.findings
+        self._fault = findings.fault
+        self._attempt = Attempt(run=self.run, number=1, pool="audit")
+        self._knows_prompts = spec.prompt_version == PROMPT_VERSION
+        self._knows_scorer = spec.scorer_version == SCORER_VERSION
+        if not self._knows_prompts and not spec.imported:
+            findings.leave_unchecked(
+                f"The run's prompts are of version {spec.prompt_version}, and this release's of "
+                f"{PROMPT_VERSION}: that each answer is to its row's question was not recomputed."
+            )
+        if not self._knows_scorer:
+            findings.leave_unchecked(
+                f"The run's scorer is of version {spec.scorer_version}, and this release's of "
+                f"{SCORER_VERSION}: no score or verdict was recomputed, and the figures are as recorded."
+            )
+        if spec.teams and not (self._knows_prompts and self._knows_scorer):
+            findings.leave_unchecked("That each team's steps lead to its answer was not recomputed.")
+
+    def results(
+        self, planned: PlannedQuestion, recorded: AnswerScored
+    ) -> Iterator[AnswerScored | AnswerJudged]:
+        """One answer's score and verdicts: recomputed wherever they can be, and otherwise as recorded."""
+        scored, slot = self._score(planned, recorded), recorded.slot
+        yield scored
+        for judge in self.spec.judges if planned.question.type in JUDGED_TYPES else ():
+            if judged := self.contents.linked(score_name(slot, judge.model.name), AnswerJudged):
+                work = JudgeAnswer(
+                    attempt=self._attempt,
+                    cause=scored.id,
+                    slot=slot,
+                    key=scored.answer_key,
+                    judge=judged.judge,
+                    candidate=None if scored.unusable else scored.answer,
+                )
+                yield self._verdict(planned, work, judged)
+
+    def _score(self, planned: PlannedQuestion, recorded: AnswerScored) -> AnswerScored:
+        slot, key, name = recorded.slot, recorded.answer_key, score_name(recorded.slot)
+        if not (given := self.contents.linked(f"answer {key}", AnswerGiven)):
+            self._fault("dropped", f"answer {key}", f"{name} rests on it")
+            return recorded
+        for note in given.team.steps if given.team else ():
+            if not self.contents.linked(f"step {note.key}", TeamStep):
+                self._fault("dropped", f"step {note.key}", f"answer {key} rests on it")
+        if not self._is_to(planned, recorded, given):
+            self._fault(
+                "changed", name, f"its answer, {key}, is not to this row's question as it was planned"
+            )
+            return recorded
+        if not self._knows_scorer:
+            return recorded
+        work = ScoreAnswer(attempt=self._attempt, cause=given.id, slot=slot, key=key)
+        scored = scored_event(work, planned.question, given)
+        if differing := _differences(scored, recorded):
+            self._fault("changed", name, f"the raw reply in answer {key} gives another {differing}")
+        return scored
+
+    def _is_to(self, planned: PlannedQuestion, recorded: AnswerScored, given: AnswerGiven) -> bool:
+        spec, slot, question = self.spec, recorded.slot, planned.question
+        model = next(model for model in spec.models if model.name == slot.model)
+        planned_as = (
+            model,
+            slot.repeat,
+            sorted(question.options),
+            slot.model in spec.teams,
+            bool(spec.imported),
+        )
+        is_imported = given.imported_from is not None
+        if (given.model, given.repeat, sorted(given.options), bool(given.team), is_imported) != planned_as:
+            return False
+        if spec.imported:
+            return given.key == digest("imported", spec.manifest.digest, spec.imported, slot)
+        if not self._knows_prompts:
+            return given.generation == spec.generation(slot.model, slot.row)
+        asked = ask(spec, self._attempt, "", question, slot)
+        if (given.key, given.options, given.generation) != (asked.key, asked.options, asked.generation):
+            return False
+        if asked.team and self._knows_scorer:
+            check_teamwork(self.contents, asked, given)
+        return True
+
+    def _verdict(self, planned: PlannedQuestion, work: JudgeAnswer, recorded: AnswerJudged) -> AnswerJudged:
+        name = score_name(work.slot, work.judge)
+
+        def reply_under(key: str) -> JudgeReplied:
+            if reply := self.contents.linked(f"reply {key}", JudgeReplied):
+                return reply
+            raise _NoReplyError(key)
+
+        for key in recorded.reply_keys:
+            self.contents.members.want([f"reply {key}"])
+            if not self.contents.members.get(f"reply {key}"):
+                self._fault("dropped", f"reply {key}", f"{name} rests on it")
+        if recorded.run != self.run:
+            self._fault("changed", name, "it is another run's")
+        if not self._knows_scorer:
+            return recorded
+        try:
+            judged = self.runner.run(recomputed_verdict(self.spec, planned, work, reply_under))
+        except _NoReplyError as lacking:
+            if str(lacking) not in recorded.reply_keys:
+                self._fault("changed", name, "the judge's replies are not on this answer to this question")
+            return recorded
+        except CallError:
+            self._fault("changed", name, "the judge's raw reply holds no readable verdict")
+            return recorded
+        if differing := _differences(judged, recorded):
+            self._fault("changed", name, f"the judge's raw replies and logprobs give other {differing}")
+        return judged
+
+
+def _differences(recomputed: Event, recorded: Event) -> str:
+    ours, theirs = (event.model_dump(exclude=_ENVELOPE) for event in (recomputed, recorded))
+    return ", ".join(f"`{name}`" for name in ours if not _agree(ours[name], theirs[name]))
+
+
+def _agree(ours: object, theirs: object) -> bool:
+    match ours, theirs:
+        case float(one), float(other):
+            # The reference protocol takes a fifth root, which makes much of the least probability.
+            return isclose(one, other, rel_tol=_TOLERANCE)
+        case tuple(one), tuple(other):
+            return len(one) == len(other) and all(map(_agree, one, other))
+        case dict(one), dict(other):
+            return one.keys() == other.keys() and all(_agree(one[name], other[name]) for name in one)
+    return ours == theirs
