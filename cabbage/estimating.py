@@ -23,7 +23,7 @@ from cabbage_report.recorded import sample_of
 from cabbage_report.spend import paid_so_far
 
 
-def estimate(settings: Settings, env: Mapping[str, str], *, fresh: bool) -> Estimate:
+def estimate(settings: Settings, env: Mapping[str, str], *, fresh: bool, remote: bool) -> Estimate:
     async def connected() -> Estimate:
         async with connect(addresses, env) as site:
             whole = await as_submitted(site, settings, spec, staging, fresh)
@@ -32,7 +32,7 @@ def estimate(settings: Settings, env: Mapping[str, str], *, fresh: bool) -> Esti
     check_given(settings)
     with displaying() as display:
         # A cap on an unknown price refuses a run, but is only pointed out here.
-        check_names(settings.model_copy(update={"max_cost": None}), env)
+        check_names(settings.model_copy(update={"max_cost": None}), env, remote=remote)
         with (
             use_servers(Home.from_env(env), env, busy=True) as addresses,
             staged(settings, env, addresses.blobs_url, display) as (spec, staging),

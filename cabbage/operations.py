@@ -38,7 +38,7 @@ def run(
 ) -> Report:
     check_given(settings)
     with displaying(quiet) as display:
-        check_names(settings, env)
+        check_names(settings, env, remote=remote)
         with (
             use_servers(Home.from_env(env), env, busy=True) as addresses,
             staged(settings, env, addresses.blobs_url, display) as (spec, staging),
@@ -57,7 +57,7 @@ def import_answers(
     files: Sequence[str], model: str | None, settings: Settings, env: Mapping[str, str], *, remote: bool
 ) -> Report:
     with displaying() as display:
-        check_names(settings, env)
+        check_names(settings, env, remote=remote)
         with (
             use_servers(Home.from_env(env), env, busy=True) as addresses,
             staged_import(files, model, settings, env, addresses.blobs_url, display) as answers,
@@ -76,7 +76,7 @@ def rejudge(run: str, settings: Settings, env: Mapping[str, str], *, remote: boo
     if not settings.judges:
         raise InputError("Name a judge with --judge provider/model.")
     with displaying() as display:
-        check_names(settings, env)
+        check_names(settings, env, remote=remote)
         with use_servers(Home.from_env(env), env, busy=True) as addresses:
             return _to_report(
                 addresses,

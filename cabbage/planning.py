@@ -42,14 +42,14 @@ def check_given(settings: Settings) -> None:
         raise InputError("Name a model with --model provider/model.")
 
 
-def check_names(settings: Settings, env: Mapping[str, str]) -> None:
+def check_names(settings: Settings, env: Mapping[str, str], *, remote: bool = False) -> None:
     if team := next(filter(backbone_of, settings.judges), None):
         raise InputError(f"A judge is one model, not a team. Try --judge {backbone_of(team)}.")
     if settings.ablations and not any(map(backbone_of, settings.models)):
         raise InputError("--ablations needs a team: --model agents/provider/model.")
     evaluated = settings.evaluated()
     for name in (called := [*settings.called_for(evaluated), *settings.judges]):
-        check_name(name, settings.providers(env))
+        check_name(name, settings.providers(env), remote=remote)
     if settings.max_cost is not None:
         check_priced(called, prices_of(called, settings, env))
     for name in sorted({*settings.model} - {*evaluated, *called} | {*settings.judge} - {*settings.judges}):

@@ -22,7 +22,7 @@ _OUTLOOKS = {
 
 
 def dry_run(arguments: Namespace, settings: Settings, env: Mapping[str, str]) -> int:
-    found = estimate(settings, env, fresh=arguments.fresh)
+    found = estimate(settings, env, fresh=arguments.fresh, remote=arguments.remote)
     if arguments.json:
         print_json({"dry_run": True, "run": found.run} | asdict(found))
     else:

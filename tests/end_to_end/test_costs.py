@@ -25,7 +25,7 @@ price = { input = 100, output = 200 }
 
 def dry(config=None, fresh=False, **given):
     settings = load_settings(config, {"sources": ["quiz.jsonl"], "models": ["openai/m"]} | given)
-    return estimate(settings, dict(os.environ), fresh=fresh)
+    return estimate(settings, dict(os.environ), fresh=fresh, remote=False)
 
 
 def foreseen(found):

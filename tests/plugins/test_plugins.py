@@ -199,7 +199,7 @@ def test_the_example_is_installed_conforms_and_is_served_by_a_worker_that_alone_
 
     checked, _ = lab.finish(lab.start("conform toy/colours", env=with_toy))
     worker = lab.start("worker runner ingest judge --model toy/colours", env=with_toy)
-    report = lab.run(models="toy/colours", remote=True, config=lab.config("[endpoints.toy]"))
+    report = lab.run(models="toy/colours", remote=True)
 
     assert [line[:4] for line in checked.splitlines()] == ["pass"] * 8
     assert figures(report, "mean", "scored") == [(1, 4)]

@@ -69,7 +69,7 @@ async def test_a_foreign_runner_answers_photo_questions_with_messages_that_fit_t
     photos = [("wide", "wide.jpg"), ("tall", "tall.png"), ("wide", "wide.jpg"), ("round", "tall.png")]
     lab.write([row | {"id": n, "answer": key, "images": [photo]} for n, (key, photo) in enumerate(photos)])
     lab.write([row | {"answer": "wide"}], "no-photo.jsonl")
-    flags = f"--model farm/shapes --remote --config {lab.config('[endpoints.farm]')}"
+    flags = "--model farm/shapes --remote"
     async with await nats.connect(servers.admin["CABBAGE_NATS_URL"]) as admin:
         heard = await admin.subscribe("cabbage.answers.>")
         runner = subprocess.Popen([sys.executable, RUNNER, "farm/shapes"], env=os.environ | servers.runner)
