@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, ExitStack
+from importlib import import_module
 
 import nats.errors
 
@@ -18,9 +19,10 @@ from cabbage_contracts.runs import SHARED_POOL
 from cabbage_infra.blobs import open_blobs
 from cabbage_infra.bus.connection import RefusedError
 from cabbage_infra.bus.patient import PatientBus, is_away
+from cabbage_infra.bus.topology import ack_seconds
 from cabbage_infra.errors import ServiceError
 from cabbage_infra.home import Home
-from cabbage_infra.models.providers import check_ready
+from cabbage_infra.models.providers import resolve
 from cabbage_infra.servers.addresses import warn_if_images_are_local
 from cabbage_infra.servers.local import Addresses, worker_servers
 from cabbage_infra.telemetry import Listener, Outcome, Piece, listening
@@ -37,7 +39,9 @@ _log = logging.getLogger("cabbage")
 def work(duties: Duties, settings: Settings, env: Mapping[str, str], address: tuple[str, int] | None) -> None:
     """`address` is the host and port for health and metrics."""
     for name in (*settings.called_for(duties.models), *duties.judges):
-        check_ready(name, settings.providers(env))
+        # At the first call, an SDK's slow import would stop the heartbeats of the work in hand.
+        if (api := resolve(name, settings.providers(env)).api) in ("openai", "google"):
+            import_module(f"cabbage_infra.models.{api}_client")
     with ExitStack() as stack:
         port = None
         if address:
@@ -76,6 +80,7 @@ class _Worker:
         self._duties = duties
         self._settings = settings
         self._env = env
+        self._ack_seconds = ack_seconds(env)
         self._addresses = addresses
         self._stopping = stopping
         self._paid = _PaidWork()
@@ -139,7 +144,7 @@ class _Worker:
     async def _serve(self) -> None:
         duties = self._duties
         async with connect(self._addresses, self._env, only_answers=duties.only_answers) as site:
-            site.bus = PatientBus(site.bus.connection)
+            site.bus = PatientBus(site.bus.connection, self._ack_seconds)
             if "report" in duties.services:
                 await asyncio.to_thread(lambda: site.database)
             try:

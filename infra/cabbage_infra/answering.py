@@ -1,17 +1,27 @@
 """What all who answer questions have in common, be they one model or a team."""
 
 import asyncio
+import logging
+import time
 from collections.abc import Awaitable, Callable, Collection
+from weakref import WeakKeyDictionary
 
 from cabbage_contracts import subjects
 from cabbage_contracts.events import AnswerGiven
 from cabbage_contracts.work import AskModel, ScoreAnswer
 from cabbage_infra.blobs import BlobStore
+from cabbage_infra.blobs.interface import UnreachableStoreError
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.worker import Lane
 from cabbage_infra.errors import ServiceError
 from cabbage_infra.models.interface import CallError
 from cabbage_infra.paid_calls import record_failure
+
+_OUTAGE_SECONDS = 60
+_RETRY_SECONDS = 0.5
+# When each store's outage began, and when it was last seen. Its questions share one wait, then fail at once.
+_outages: WeakKeyDictionary[BlobStore, tuple[float, float]] = WeakKeyDictionary()
+_log = logging.getLogger("cabbage")
 
 
 def answering_lane(
@@ -33,7 +43,23 @@ def answering_lane(
 async def images_of(blobs: BlobStore, digests: Collection[str]) -> dict[str, bytes]:
     if not digests:
         return {}
-    try:
-        return await asyncio.to_thread(lambda: {digest: blobs.get(digest) for digest in digests})
-    except ServiceError as error:
-        raise CallError("storage", str(error)) from error
+    while True:
+        asked = time.monotonic()
+        try:
+            images = await asyncio.to_thread(lambda: {digest: blobs.get(digest) for digest in digests})
+        except ServiceError as error:
+            if not (isinstance(error, UnreachableStoreError) and _may_pass(blobs, asked, error)):
+                raise CallError("storage", str(error)) from error
+            await asyncio.sleep(_RETRY_SECONDS)
+        else:
+            _outages.pop(blobs, None)
+            return images
+
+
+def _may_pass(blobs: BlobStore, asked: float, error: ServiceError) -> bool:
+    began, seen = _outages.get(blobs, (0, float("-inf")))
+    if asked - seen > _OUTAGE_SECONDS:
+        began = asked
+        _log.warning("Waiting up to %d s for the images. %s", _OUTAGE_SECONDS, error)
+    _outages[blobs] = began, time.monotonic()
+    return time.monotonic() - began < _OUTAGE_SECONDS

@@ -16,7 +16,7 @@ from cabbage_contracts.events import RunPlanned
 from cabbage_contracts.questions import Question
 from cabbage_contracts.runs import Attempt, Slot
 from cabbage_contracts.work import ConductRun
-from cabbage_infra.bus import topology, worker
+from cabbage_infra.bus import topology
 from cabbage_infra.bus.reader import LogReader
 from cabbage_infra.bus.runs import planned_run, question_page
 from cabbage_infra.bus.worker import Lane, LaneWorker
@@ -52,15 +52,14 @@ async def serving(site, handle, slots):
     await serve
 
 
-async def test_slow_work_is_neither_hoarded_nor_delivered_again(site, monkeypatch):
-    for module in (topology, worker):
-        monkeypatch.setattr(module, "ACK_WAIT_SECONDS", 2)
+async def test_slow_work_is_neither_hoarded_nor_delivered_again(site):
+    site.bus.ack_seconds = topology.SHORTEST_ACK_SECONDS
     await site.bus.publish_all(ConductRun(attempt=ATTEMPT, cause=str(n)) for n in range(4))
     handled = []
 
     async def slowly(work):
         handled.append(work.cause)
-        await asyncio.sleep(3)
+        await asyncio.sleep(4)
 
     async with serving(site, slowly, slots=2), serving(site, slowly, slots=1):
         pass
@@ -121,6 +120,7 @@ def test_work_delivered_twice_gives_one_result_and_both_calls_are_in_the_spend(l
         page = await question_page(site.bus, spec.manifest, 0)
         attempt, slot = Attempt(run=run, number=1, pool="shared"), Slot(row=0, model="openai/m", repeat=1)
         work = ask(spec, attempt, page.id, page.questions[0].question, slot)
+        await topology.ensure_lane(site.bus, subjects.ASKING, "shared", subjects.lane_of(slot.model))
         await site.bus.publish_all([work, work])
 
     lab.server.respond = once_both_are_in_flight

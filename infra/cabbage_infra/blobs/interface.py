@@ -17,6 +17,10 @@ class MissingBlobError(ServiceError):
     """The store answered, and has no such blob."""
 
 
+class UnreachableStoreError(ServiceError):
+    """The store gave no answer, which may pass."""
+
+
 class DamagedBlobError(ServiceError):
     """The stored bytes no longer match their hash."""
 

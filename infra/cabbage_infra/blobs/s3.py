@@ -14,7 +14,14 @@ from minio import Minio
 from minio.error import MinioException, S3Error
 from minio.helpers import check_bucket_name
 
-from cabbage_infra.blobs.interface import digest_in, digest_of, key_of, missing, verified
+from cabbage_infra.blobs.interface import (
+    UnreachableStoreError,
+    digest_in,
+    digest_of,
+    key_of,
+    missing,
+    verified,
+)
 from cabbage_infra.errors import InputError, ServiceError
 from cabbage_infra.urls import public
 
@@ -124,7 +131,7 @@ class S3Store:
                 if isinstance(cause, urllib3.exceptions.SSLError)
                 else "Check that the server is running and that its address is right."
             )
-            raise ServiceError(f"Can't reach {self._place}: {cause}. {hint}") from error
+            raise UnreachableStoreError(f"Can't reach {self._place}: {cause}. {hint}") from error
 
 
 def _connections(ca_file: str | None) -> urllib3.PoolManager:

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import secrets
 import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -14,16 +15,21 @@ from nats.aio.client import Client
 from cabbage_contracts.base import WireMessage
 from cabbage_contracts.codec import decode, encode
 from cabbage_contracts.subjects import Stream
+from cabbage_contracts.work import Work
 from cabbage_infra.errors import ServiceError
 
 M = TypeVar("M", bound=WireMessage)
 
-_REQUEST_SECONDS = 10.0
+# A request that a dying server took is never answered, so the first try is short.
+_FIRST_REQUEST_SECONDS, _REQUEST_SECONDS = 3.0, 10.0
+_RETRY_SECONDS = 0.25
 _PATIENCE_SECONDS = 30.0
 _NO_MESSAGE = 10037
 _WRONG_LAST_SEQUENCE = 10071
-_TEMPORARILY_UNAVAILABLE = 10008
+# A cluster that is forming or electing: no peers yet, no leader, and a stream or consumer offline.
+_PASSING = (10005, 10008, 10118, 10119)
 STREAM_NOT_FOUND = 10059
+ACK_SECONDS = 30
 
 
 class JetStreamError(ServiceError):
@@ -39,26 +45,32 @@ def now() -> datetime:
 class Bus:
     """Requests made at the same time share a socket write, so concurrency is what batches them."""
 
-    def __init__(self, connection: Client) -> None:
+    def __init__(self, connection: Client, ack_seconds: int = ACK_SECONDS) -> None:
         self.connection = connection
+        self.ack_seconds = ack_seconds  # for the lanes that are made through it
 
     async def publish(self, message: WireMessage) -> None:
         """Store a message. A retry may store it twice, which every reader allows for."""
-        await self._request(message.subject(), encode(message))
+        # Not so work, which two workers would take side by side, and both pay for.
+        headers = {"Nats-Msg-Id": secrets.token_hex(8)} if isinstance(message, Work) else None
+        await self._request(message.subject(), encode(message), headers)
 
     async def publish_all(self, messages: Iterable[WireMessage]) -> None:
         await asyncio.gather(*map(self.publish, messages))
 
     async def append(self, message: WireMessage, *, after: int) -> bool:
         """Store a message only if `after` is still the last sequence on its subject (0 for none)."""
+        return bool(await self.append_raw(message.subject(), encode(message), after=after))
+
+    async def append_raw(self, subject: str, payload: bytes, *, after: int) -> int:
+        """The same, returning the message's sequence, or 0 if it lost."""
         headers = {"Nats-Expected-Last-Subject-Sequence": str(after)}
         try:
-            await self._request(message.subject(), encode(message), headers)
+            return int((await self._request(subject, payload, headers))["seq"])
         except JetStreamError as error:
             if error.code != _WRONG_LAST_SEQUENCE:
                 raise
-            return False
-        return True
+            return 0
 
     async def announce(self, message: WireMessage) -> None:
         """Tell whoever is listening now. Nothing is stored."""
@@ -97,21 +109,25 @@ class Bus:
     async def _request(
         self, subject: str, payload: bytes, headers: dict[str, str] | None = None
     ) -> dict[str, Any]:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        patience, timeout = _PATIENCE_SECONDS, _FIRST_REQUEST_SECONDS
         while True:
+            began, refusal = time.monotonic(), None
             try:
-                response = await self.connection.request(subject, payload, _REQUEST_SECONDS, headers=headers)
+                response = await self.connection.request(subject, payload, timeout, headers=headers)
             except (TimeoutError, nats.errors.NoRespondersError, nats.errors.OutboundBufferLimitError):
                 pass
             else:
                 body: dict[str, Any] = msgspec.json.decode(response.data)
                 if "error" not in body:
                     return body
-                if body["error"].get("err_code") != _TEMPORARILY_UNAVAILABLE:
-                    raise JetStreamError(subject, body["error"])
-            if time.monotonic() > deadline:
-                raise ServiceError(self._why_silent(subject))
-            await asyncio.sleep(0.25)
+                if (refusal := JetStreamError(subject, body["error"])).code not in _PASSING:
+                    raise refusal
+            # Any longer, and it was this process that stood still.
+            waited = min(time.monotonic() - began, timeout)
+            if (patience := patience - waited - _RETRY_SECONDS) < 0:
+                raise ServiceError(str(refusal or self._why_silent(subject)))
+            timeout = min(timeout + waited / 2, _REQUEST_SECONDS)
+            await asyncio.sleep(_RETRY_SECONDS)
 
     def _why_silent(self, subject: str) -> str:
         if self.connection.is_connected:

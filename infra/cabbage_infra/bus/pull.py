@@ -44,6 +44,8 @@ class Puller:
 
     async def pull(self, stream: str, consumer: str, *, patience: float, **request: int) -> bool:
         """Wait until the request is filled or over. False if no such consumer answered."""
+        if self._connection.is_reconnecting:
+            return False  # Requests would pile up, and all be filled at once when the server is back.
         if self._subscription is None:
             self._subscription = await self._connection.subscribe(f"{self._inbox}.*", cb=self._receive)
         self._requests += 1

@@ -10,7 +10,7 @@ from nats.aio.msg import Msg
 from cabbage_contracts.codec import UnreadableError, decode
 from cabbage_contracts.events import Event
 from cabbage_contracts.subjects import Stream
-from cabbage_infra.bus.client import Bus, JetStreamError
+from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.pull import Delivery, Puller
 from cabbage_infra.bus.topology import NANOSECONDS
 
@@ -80,7 +80,7 @@ class LogReader:
         answered = await self._puller.pull(
             self._stream.name,
             consumer,
-            patience=5,
+            patience=3,
             batch=_BATCH_MESSAGES,
             max_bytes=_BATCH_BYTES,
             no_wait=True,
@@ -120,5 +120,8 @@ class LogReader:
     async def _forget_consumer(self) -> None:
         if self._consumer is not None:
             consumer, self._consumer = self._consumer, None
-            with suppress(JetStreamError):
-                await self._bus.api(f"CONSUMER.DELETE.{self._stream.name}.{consumer}")
+            # No answer is awaited, since its node may be dead. Left alone, it expires.
+            connection = self._bus.connection
+            await connection.publish(
+                f"$JS.API.CONSUMER.DELETE.{self._stream.name}.{consumer}", reply=connection.new_inbox()
+            )

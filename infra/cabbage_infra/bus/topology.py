@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,13 +11,16 @@ import nats.errors
 from cabbage_contracts import subjects
 from cabbage_contracts.runs import SHARED_POOL, Attempt
 from cabbage_contracts.subjects import Queue, Stream
-from cabbage_infra.bus.client import STREAM_NOT_FOUND, Bus, JetStreamError
-from cabbage_infra.errors import ServiceError
+from cabbage_infra.bus.client import ACK_SECONDS, STREAM_NOT_FOUND, Bus, JetStreamError
+from cabbage_infra.errors import InputError, ServiceError
 
-ACK_WAIT_SECONDS = 30
+SHORTEST_ACK_SECONDS, _LONGEST_ACK_SECONDS = 3, 3600
 WORKER_SILENCE_SECONDS = 10
 NANOSECONDS = 10**9
 _LAST_ONLY: dict[str, Any] = {"retention": "limits", "max_msgs_per_subject": 1}
+# Not part of the log: who conducts each attempt on the shared queues.
+CONDUCTORS = Stream("CABBAGE_CONDUCTORS", ("cabbage.work.conductor.*.*",))
+_DAY = 86_400 * NANOSECONDS
 
 
 class Load(NamedTuple):
@@ -26,6 +30,16 @@ class Load(NamedTuple):
     in_hand: int
     pulling: int  # requests from workers that have room
     delivered: int  # ever
+
+
+def ack_seconds(env: Mapping[str, str]) -> int:
+    """How long work may go without a heartbeat. A lane keeps the time that it was made with."""
+    given = env.get("CABBAGE_ACK_SECONDS", "").strip() or str(ACK_SECONDS)
+    if not (given.isdecimal() and SHORTEST_ACK_SECONDS <= int(given) <= _LONGEST_ACK_SECONDS):
+        raise InputError(
+            f"CABBAGE_ACK_SECONDS must be a number from {SHORTEST_ACK_SECONDS} to {_LONGEST_ACK_SECONDS}."
+        )
+    return int(given)
 
 
 async def ensure_log(bus: Bus, replicas: int = 1) -> str:
@@ -45,6 +59,7 @@ async def ensure_pool(bus: Bus, pool: str) -> None:
     }
     if pool == SHARED_POOL:
         wanted[subjects.WORKERS] = _LAST_ONLY | {"max_age": WORKER_SILENCE_SECONDS * NANOSECONDS}
+        wanted[CONDUCTORS] = _LAST_ONLY | {"max_age": _DAY}
     await _ensure_beside_the_log(bus, wanted | {subjects.LIMITS: _LAST_ONLY})
 
 
@@ -66,7 +81,7 @@ async def ensure_lane(bus: Bus, queue: Queue, pool: str, lane: str) -> None:
         "durable_name": lane,
         "filter_subject": queue.subject(pool, lane, "*"),
         "ack_policy": "explicit",
-        "ack_wait": ACK_WAIT_SECONDS * NANOSECONDS,
+        "ack_wait": bus.ack_seconds * NANOSECONDS,
         "max_ack_pending": -1,
         "max_waiting": 10_000,
     }
@@ -90,9 +105,14 @@ async def has_work_to_give(bus: Bus, queue: Queue, attempt: Attempt) -> bool:
             lane = await bus.api(f"CONSUMER.INFO.{stream.name}.{subject.split('.')[-2]}")
         except JetStreamError:
             return True  # No worker has served this lane yet.
-        if lane["num_pending"] or lane["num_ack_pending"]:
+        if _is_leaderless(lane) or lane["num_pending"] or lane["num_ack_pending"]:
             return True
     return False
+
+
+def _is_leaderless(info: dict[str, Any]) -> bool:
+    """During an election, any node may answer with counts that are stale or zero."""
+    return "cluster" in info and not info["cluster"].get("leader")
 
 
 async def load_of(bus: Bus, queue: Queue, pool: str, lane: str) -> Load:

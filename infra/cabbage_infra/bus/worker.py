@@ -18,7 +18,7 @@ from cabbage_contracts.work import Work
 from cabbage_infra import telemetry
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.pull import Delivery, Puller
-from cabbage_infra.bus.topology import ACK_WAIT_SECONDS, NANOSECONDS, ensure_lane
+from cabbage_infra.bus.topology import NANOSECONDS, SHORTEST_ACK_SECONDS, ensure_lane
 from cabbage_infra.errors import ServiceError
 from cabbage_infra.models.interface import SteppingAsideError, StoppingError
 
@@ -95,9 +95,12 @@ class LaneWorker(Generic[W]):
 
     async def _keep_held(self) -> None:
         while True:
-            await asyncio.sleep(ACK_WAIT_SECONDS / 4)
-            for message in list(self._held.values()):
-                await message.in_progress()
+            # A runner may not ask what its lane's ack time is. Work that is over within a beat needs none.
+            held = list(self._held)
+            await asyncio.sleep(SHORTEST_ACK_SECONDS / 4)
+            for task in held:
+                if task in self._held and self._bus.connection.is_connected:
+                    await self._held[task].in_progress()
 
     def _begin(self, message: Msg) -> None:
         task = asyncio.create_task(self._work(message))

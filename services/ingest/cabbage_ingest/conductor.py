@@ -14,6 +14,7 @@ from cabbage_contracts.runs import Attempt, Outcome
 from cabbage_contracts.subjects import Queue
 from cabbage_contracts.work import CallRetrying, ConductRun
 from cabbage_infra.bus.client import Bus
+from cabbage_infra.bus.lease import Lease
 from cabbage_infra.bus.reader import LogReader
 from cabbage_infra.bus.runs import last_life_event, planned_run, run_history
 from cabbage_infra.bus.topology import has_work_to_give, withdraw_work
@@ -33,10 +34,18 @@ _RUNS_AT_ONCE = 64
 
 def ingest_lane(bus: Bus, stopping: asyncio.Event) -> Lane[ConductRun]:
     async def conduct_shared(work: ConductRun) -> None:
-        outcome = await conduct(bus, work.attempt, stopping)
-        if outcome == "interrupted":
-            raise StoppingError  # Another ingest worker takes the run over.
-        await end_attempt(bus, work.attempt, outcome)
+        lease = Lease(bus, work.attempt)
+        # Standing by keeps the message alive, so the run is never left without a conductor.
+        while await _is_wanted(bus, work.attempt):
+            if stopping.is_set():
+                raise StoppingError  # Another ingest worker takes the run over.
+            if await lease.take():
+                outcome = await lease.while_ours(conduct(bus, work.attempt, stopping))
+                if outcome and outcome != "interrupted":
+                    await end_attempt(bus, work.attempt, outcome)
+                    return
+        # It is over or cancelled, so this queues nothing, and only says how it ended.
+        await end_attempt(bus, work.attempt, await conduct(bus, work.attempt, stopping))
 
     return Lane(subjects.PLANNING, subjects.ONLY_LANE, ConductRun, conduct_shared, _RUNS_AT_ONCE)
 
@@ -78,15 +87,21 @@ async def _until_over(bus: Bus, ledger: Ledger, reader: LogReader, stopping: asy
     # Where a conductor died, what it left queued would otherwise be queued twice.
     await withdraw_work(bus, attempt, *subjects.RUN_QUEUES)
     await _catch_up(bus, ledger, reader)
-    dispatching = asyncio.create_task(_dispatch(bus, ledger, _binding(started.allowance)))
+    allowance, lacked = _binding(started.allowance), None
+    dispatching = asyncio.create_task(_dispatch(bus, ledger, allowance))
     try:
         while not stopping.is_set():
             if not await _is_wanted(bus, attempt):
                 return "cancelled"
+            is_worked_off = dispatching.done()
             await _catch_up(bus, ledger, reader)
-            if dispatching.done():
+            if is_worked_off:
                 dispatching.result()
-                return "incomplete"
+                if ledger.halted or ledger.all_was_tried() or ledger.lacking() == lacked:
+                    return "incomplete"
+                # The queues lost work, as a killed server's can. It is queued again while that helps.
+                lacked = ledger.lacking()
+                dispatching = asyncio.create_task(_dispatch(bus, ledger, allowance))
             await asyncio.wait([dispatching], timeout=_TICK_SECONDS)
         return "interrupted"
     finally:

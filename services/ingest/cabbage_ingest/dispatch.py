@@ -40,7 +40,7 @@ async def ask_model(
             lacking = [
                 ask(spec, attempt, page.id, question, slot, failed_before=ledger.failed_before(slot))
                 for question, slot in slots
-                if not ledger.has(slot)
+                if not ledger.was_tried(slot)
             ]
             # An answer that is already in the log goes straight to scoring, and needs no runner.
             recorded = await asyncio.gather(*(is_answered(bus, work.key) for work in lacking))
@@ -83,7 +83,7 @@ def _verdict_wanted(ledger: Ledger, judge: str, stored: Stored) -> JudgeAnswer |
         scored = decode(stored.subject, stored.data, AnswerScored)
     except UnreadableError:
         return None
-    if scored.right is not None or not scored.slot.is_in(ledger.spec) or ledger.has(scored.slot, judge):
+    if scored.right is not None or not scored.slot.is_in(ledger.spec) or ledger.was_tried(scored.slot, judge):
         return None
     return JudgeAnswer(
         attempt=ledger.attempt,

@@ -93,6 +93,10 @@ class Ledger:
         """Whether the run has that answer, or that judge's verdict on it."""
         return self._state(slot, judge) >= _DONE
 
+    def was_tried(self, slot: Slot, judge: str | None = None) -> bool:
+        """Whether it has that, or failed to get it in this attempt."""
+        return self._state(slot, judge) >= _FAILED
+
     def failed_before(self, slot: Slot, judge: str | None = None) -> bool:
         return self._state(slot, judge) == _FAILED_BEFORE
 
