@@ -22,12 +22,12 @@ from cabbage_infra.home import Home
 from cabbage_infra.models.endpoint import Endpoint
 from cabbage_infra.models.interface import CallError, ModelRequest, StoppingError
 from cabbage_infra.paid_calls import PaidCalls
+from cabbage_infra.replies.json_text import objects_with
 from cabbage_infra.servers.local import use_servers
 from cabbage_ingest.building.procedures.distractors import FIELD, Sifted, prompt_for, sift
 from cabbage_ingest.building.procedures.questions import DISTRACTORS, Gap
 from cabbage_ingest.building.procedures.reading import Procedures
 from cabbage_ingest.building.procedures.suite import Outcomes, gaps_in
-from cabbage_infra.replies.json_text import objects_with
 
 _TRIAL = "distractors"
 _TRIES = 2

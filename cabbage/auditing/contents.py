@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from cabbage.auditing.findings import Findings
 from cabbage.auditing.layout import Content, Entry, Header, lines_of
-from cabbage_contracts.codec import UnreadableError, _validate
+from cabbage_contracts.codec import UnreadableError, validated
 from cabbage_contracts.events import Event
 from cabbage_infra.audit.members import Member, Members, body_of, hash_of, kind_of, name_of, spooled
 from cabbage_infra.blobs.interface import digest_of
@@ -83,7 +83,7 @@ def _take(line: Content, offset: int, run: str, listed: Members, contents: Conte
 def _decoded(body: bytes) -> Event:
     # A member has no subject to check: it is imported on the one that it names itself.
     try:
-        message = _validate(body)
+        message = validated(body)
     except ValidationError as error:
         raise UnreadableError(explain(error)) from error
     if not isinstance(message, Event):

@@ -32,7 +32,7 @@ def encode(message: WireMessage) -> bytes:
 
 def decode(subject: str, data: bytes, expected: type[M]) -> M:
     try:
-        message = _validate(data)
+        message = validated(data)
     except ValidationError as error:
         first = error.errors()[0]
         raise UnreadableError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}".lstrip(": ")) from error
@@ -42,7 +42,7 @@ def decode(subject: str, data: bytes, expected: type[M]) -> M:
     return message
 
 
-def _validate(data: bytes) -> WireMessage:
+def validated(data: bytes) -> WireMessage:
     # Our own messages lead with their type, which saves parsing them twice.
     leading = _LEADING_TYPE.match(data)
     if leading and (kind := MESSAGES.get(leading[1].decode())):

@@ -262,3 +262,17 @@ def test_a_home_with_the_same_questions_takes_a_run_but_not_another_reply(lab):
         assert cabbage.report(ours.run) == ours
         assert bundled(ours.run, "again.bundle").read_bytes() == file.read_bytes()
         assert command("audit", "verify", bundled(theirs.run), "--digest", theirs.seal).status == 0
+
+
+def test_a_run_that_rests_on_a_fresh_run_is_not_paid_for_again_after_it_has_moved_alone(lab):
+    lab.write(choice_rows(2))
+    lab.run(fresh=True, quiet=True)
+    extended = lab.run(repeats=2, quiet=True)
+    file = bundled(extended.run)
+    lab.take_calls()
+
+    with home(lab):
+        command("audit", "import", file)
+        again = lab.run(repeats=2, quiet=True)
+
+    assert (again.run, lab.take_calls()) == (extended.run, [])

@@ -46,6 +46,14 @@ def in_newest_generations(spec: RunSpec, renewals: Sequence[Renewal]) -> RunSpec
     return spec.model_copy(update={"generations": tuple(generations)})
 
 
+def in_imported_generations(spec: RunSpec, history: Sequence[RunPlanned]) -> RunSpec:
+    """A run from a bundle may rest on a `--fresh` run that stayed behind."""
+    last = next((run.spec for run in reversed(history) if run.spec.manifest == spec.manifest), spec)
+    return spec.model_copy(
+        update={"generations": tuple(g for g in last.generations if g.model in _names(spec))}
+    )
+
+
 def in_generation(spec: RunSpec, number: int) -> RunSpec:
     generations = tuple(Generation(model=model.name, number=number) for model in spec.models)
     return spec.model_copy(update={"generations": generations})

@@ -25,6 +25,8 @@ async def with_generations(
             shared_rows[manifest.digest] = await staging.rows_among(_questions(bus, manifest))
         if rows := shared_rows[manifest.digest]:
             renewals.append(lineage.Renewal(earlier, rows))
+    if not (fresh or renewals):
+        return lineage.in_imported_generations(spec, history)
     if not fresh:
         return lineage.in_newest_generations(spec, renewals)
     # The generation is resumed even if the command changed a little, say by one mended row.

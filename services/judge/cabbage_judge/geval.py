@@ -131,7 +131,7 @@ class Judging:
     async def _pay(self, key: str, trial: str, request: ModelRequest, read: ReadScores) -> JudgeReplied:
         tries = 0
         while True:
-            completion = await self.calls.complete(self.work.attempt, request)
+            completion = await self.calls.complete(self.work.attempt, request, self.work.allowance)
             reply, logprobs, tries = completion.reply, completion.logprobs, tries + 1
             scores = read(reply.text) if reply.finish == "stop" else None
             replied = JudgeReplied(
