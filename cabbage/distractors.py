@@ -17,6 +17,7 @@ from cabbage_contracts.events import JudgeReplied
 from cabbage_contracts.runs import Attempt
 from cabbage_contracts.work import LaneProgress, RunProgress
 from cabbage_infra.bus.client import now
+from cabbage_infra.bus.topology import ensure_limits
 from cabbage_infra.errors import CabbageError
 from cabbage_infra.home import Home
 from cabbage_infra.models.endpoint import Endpoint
@@ -60,7 +61,8 @@ class Writer:
                 slots = self.settings.concurrency_of(self.name)
                 endpoint = Endpoint(self.name, self.settings.providers(self.env), slots, stopping)
                 async with connect(addresses, self.env) as site, aclosing(endpoint):
-                    calls = PaidCalls(site.bus, endpoint, "judge")
+                    await ensure_limits(site.bus)
+                    calls = PaidCalls(site.bus, endpoint, "judge", self.settings.rate_of(self.name))
                     await self._fill_all(calls, gaps, outcomes, min(slots, total), stopping, progress)
 
             def progress(done: int) -> None:
