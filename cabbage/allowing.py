@@ -6,7 +6,10 @@ from cabbage.installation import Installation
 from cabbage.pricing import prices_of
 from cabbage.settings import Settings
 from cabbage_contracts.allowances import Allowance, Price, Rate
+from cabbage_contracts.events import AttemptStarted
 from cabbage_contracts.runs import RunSpec
+from cabbage_infra.bus.client import Bus
+from cabbage_infra.bus.runs import last_life_event
 from cabbage_infra.errors import InputError
 from cabbage_report.spend import paid_so_far
 
@@ -41,3 +44,16 @@ def _called_by(spec: RunSpec) -> list[str]:
 
 def _paid_by(spec: RunSpec) -> list[str]:
     return sorted(judge.model.name for judge in spec.judges) if spec.answers_from else _called_by(spec)
+
+
+async def check_not_overruled(bus: Bus, run: str, wanted: Allowance) -> None:
+    """A live attempt keeps the limits that it began with, so to watch it under others would deceive."""
+    _, last = await last_life_event(bus, run)
+    if not isinstance(last, AttemptStarted):
+        return
+    live = last.allowance or Allowance()
+    if wanted.max_cost not in (None, live.max_cost) or (wanted.rates and wanted.rates != live.rates):
+        raise InputError(
+            f"Run {run} is already running, with another cap or other rate limits. "
+            f"To change them, run `cabbage cancel {run}` and then this command."
+        )

@@ -82,7 +82,7 @@ def ask(
             finally:
                 await asyncio.gather(agents.aclose(), *(endpoint.aclose() for endpoint in endpoints.values()))
 
-    check_names(settings, env)
+    check_names(settings.without_cap(), env)
     for name in (members := settings.called_for(settings.models)):
         check_ready(name, settings.providers(env))
     home = Home.from_env(env)

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from nats.aio.msg import Msg
 
-from cabbage.allowing import allowance_of
+from cabbage.allowing import allowance_of, check_not_overruled
 from cabbage.hosting import Duties, Host, hosted
 from cabbage.installation import Installation
 from cabbage.progress import Display
@@ -64,7 +64,7 @@ async def see_through(
     await bus.connection.subscribe(subjects.progress(run), cb=show)
     if remote:
         await ensure_pool(bus, SHARED_POOL)
-        if attempt := await begin_attempt(bus, run, SHARED_POOL, await allowance_of(site, settings, spec)):
+        if attempt := await _begin(site, settings, spec, SHARED_POOL):
             await bus.publish(ConductRun(attempt=attempt, cause=attempt.started_id))
         await _watch(bus, run, display, stopping)
         return await conclude()
@@ -72,6 +72,13 @@ async def see_through(
         if attempt := await _take_turn(site, settings, spec, host.pool, display, stopping):
             await _host_attempt(bus, host, settings, spec, attempt, stopping)
         return await conclude()
+
+
+async def _begin(site: Installation, settings: Settings, spec: RunSpec, pool: str) -> Attempt | None:
+    allowance = await allowance_of(site, settings, spec)
+    if not (attempt := await begin_attempt(site.bus, spec.run_id, pool, allowance)):
+        await check_not_overruled(site.bus, spec.run_id, allowance)
+    return attempt
 
 
 async def _host_attempt(
@@ -104,7 +111,7 @@ async def _take_turn(
     """The same command twice at once pays once: the second waits, and goes on if the first stops short."""
     bus, run = site.bus, spec.run_id
     while not stopping.is_set():
-        if attempt := await begin_attempt(bus, run, pool, await allowance_of(site, settings, spec)):
+        if attempt := await _begin(site, settings, spec, pool):
             return attempt
         if await status_of(bus, run) == "running":
             _log.info("It is already running elsewhere, so this command watches it.")

@@ -1,5 +1,6 @@
 """A command's settings: the config file, overridden by flags or arguments."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -195,6 +196,14 @@ class Settings(_Table):
             return 1
         usual = self.concurrency_of(backbone) if (backbone := backbone_of(name)) else self.concurrency
         return self.model.get(name, ModelSettings()).concurrency or usual
+
+    def without_cap(self) -> "Settings":
+        """For a command that makes no run."""
+        if self.max_cost is not None:
+            logging.getLogger("cabbage").warning(
+                "The config's max_cost holds for runs, and not for this command."
+            )
+        return self.model_copy(update={"max_cost": None})
 
     def rate_of(self, name: str) -> Rate:
         own = self.model.get(name, ModelSettings())

@@ -56,7 +56,8 @@ def verify(arguments: Namespace) -> int:
         if arguments.json:
             print_json(verification.to_dict())
         else:
-            if verification.report:
+            # Figures from a bundle that fails are not to be read.
+            if verification.report and verification.passed:
                 width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
                 print(as_text(verification.report, width), end="\n\n")
             print("\n".join(_verdict(verification)))

@@ -29,6 +29,7 @@ def build(arguments: Namespace) -> int:
     target = Path(arguments.output or source.stem)
     _check_paths(source, target, arguments.overwrite)
     if arguments.model is not None:
+        settings = settings.without_cap()
         check_name(arguments.model, settings.providers(environment()))
         check_ready(arguments.model, settings.providers(environment()))
     reading = Reading(

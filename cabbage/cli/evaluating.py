@@ -87,6 +87,8 @@ def _evaluate(arguments: Namespace, evaluation: Callable[[], Report]) -> int:
         # An import with no judge has nothing to resume: what it lacks, its files lack.
         if hasattr(arguments, "files") and not any(result.judge for result in report.results):
             tell(f"\nThe run is {report.status}.")
+        elif report.paused:
+            tell("\nThe run is paused. The same command with a higher --max-cost pays only for the rest.")
         else:
             tell(f"\nThe run is {report.status}. To resume, paying only for the rest: {again}")
         may_accept = hasattr(arguments, "accept_missing") and not (report.accept_missing or report.halted)

@@ -27,7 +27,11 @@ def status(arguments: Namespace) -> int:
             records = [record := await site.find(report.run)]
             coverage = await site.read(lambda connection: coverage_of(connection, record))
             found = summary_of(record, report.status)
-            found |= {"coverage": [asdict(lane) for lane in coverage], "notes": list(report.notes)}
+            found |= {
+                "coverage": [asdict(lane) for lane in coverage],
+                "notes": list(report.notes),
+                "paused": report.paused,
+            }
         else:
             await site.catch_up()
             records = await site.read(list_runs)
@@ -56,7 +60,9 @@ def _about_the_run(found: dict[str, Any]) -> Iterator[str]:
         [[c["role"], c["model"], f"{c['done']:,}/{c['planned']:,}"] for c in found["coverage"]], {2}
     )
     yield from (f"  - {one_line(note)}" for note in found["notes"])
-    if found["status"] in ("incomplete", "cancelled") and (found["judges"] or not found["imported"]):
+    if found["paused"]:
+        yield "The same command with a higher --max-cost resumes it."
+    elif found["status"] in ("incomplete", "cancelled") and (found["judges"] or not found["imported"]):
         yield "It stopped short. Running the same command again resumes it."
 
 

@@ -13,6 +13,10 @@ class Price(Value):
     output: float = Field(ge=0)
     cached_input: float | None = Field(None, ge=0, description="Null where it is that of other input.")
 
+    @property
+    def is_free(self) -> bool:
+        return not (self.input or self.output or self.cached_input)
+
     def of(self, usage: Usage) -> float | None:
         """None where the server gave no counts."""
         if usage.input_tokens is None or usage.output_tokens is None:

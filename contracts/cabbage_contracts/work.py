@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from cabbage_contracts import subjects
-from cabbage_contracts.allowances import Allowance
+from cabbage_contracts.allowances import Allowance, Rate
 from cabbage_contracts.base import Digest, Token, Value, WireMessage
 from cabbage_contracts.calls import Failure, ModelSpec, Prompt
 from cabbage_contracts.runs import Attempt, Slot
@@ -113,17 +113,20 @@ class PaceKept(WireMessage):
     model: str
     requests_from: float = 0
     tokens_from: float = 0
+    at: float = Field(0, description="When the last turn was taken.")
+    rate: Rate = Field(default_factory=Rate, description="The limits by which those times were reckoned.")
 
     def subject(self) -> str:
         return subjects.pace(subjects.lane_of(self.model))
 
 
 class MoneySpent(WireMessage):
-    """What all workers have paid in one attempt of a run that has a cap."""
+    """What all workers have paid in one attempt, counted where its run has a cap."""
 
     type: Literal["attempt.spent.v1"] = "attempt.spent.v1"
     attempt: Attempt
     dollars: float = 0
+    cancelled: bool = Field(False, description="If so, calls that still wait for their turn are dropped.")
 
     def subject(self) -> str:
         return subjects.spent(self.attempt.run, self.attempt.number)

@@ -23,7 +23,7 @@ from cabbage_contracts.subjects import Stream
 from cabbage_contracts.work import AskModel, CallRetrying, JudgeAnswer, ScoreAnswer
 from cabbage_infra import telemetry
 from cabbage_infra.bus.client import Bus, now
-from cabbage_infra.limits.metering import CapReachedError, Meters
+from cabbage_infra.limits.metering import AttemptCancelledError, CapReachedError, Meters
 from cabbage_infra.models.endpoint import Endpoint
 from cabbage_infra.models.interface import (
     CallError,
@@ -96,6 +96,8 @@ class PaidCalls:
         )
         try:
             completion = await self._endpoint.complete(request, watcher)
+        except AttemptCancelledError:
+            raise CallError("setup", "The run was cancelled.", halts=True) from None
         except CapReachedError as reached:
             await self._halt(attempt, model, paused := CallError("cost_cap", str(reached), halts=True))
             raise paused from None
@@ -182,6 +184,7 @@ async def recorded_call(bus: Bus, stream: Stream, subject: str, kind: type[E]) -
 
 
 async def record_failure(bus: Bus, work: AskModel | ScoreAnswer | JudgeAnswer, error: CallError) -> None:
+    telemetry.gave_up(error.cause)
     # A halt is recorded once for the model, not for each of its questions.
     if error.halts:
         return

@@ -60,7 +60,7 @@ def test_three_workers_pause_at_one_cap_and_finish_when_it_is_raised(lab):
     finished = lab.json(f"{command} 2")
 
     assert 30 <= paid <= 30 + 3 * 2
-    assert (paused["status"], paid_again) == ("incomplete", 0)
+    assert (paused["status"], paused["paused"], paid_again) == ("incomplete", True, 0)
     assert any("--max-cost" in note for note in paused["notes"])
     assert 60 <= paid + paid_more <= 60 + 3 * 2
     assert paid + paid_more + len(lab.take_calls()) == finished["results"][0]["scored"] == 100
@@ -152,3 +152,37 @@ def test_where_every_worker_has_a_bad_key_the_model_halts(lab):
     lab.write(choice_rows(60))
 
     assert lab.json(f"{RUN} --remote", expect=3)["halted"] == ["openai/m"]
+
+
+def test_a_live_run_takes_no_other_cap_and_once_cancelled_drops_the_calls_that_wait(lab):
+    staffed(lab, 1, "--concurrency 8")
+    lab.write(choice_rows(20))
+    command = f"{RUN} --remote --config {lab.config(PRICED)}"
+    watching = lab.start(f"{command} --requests-per-minute 0.1")
+    eventually(lambda: lab.server.calls)
+
+    _, refusal = lab.cli(f"{command} --max-cost 0.05", expect=2)
+    lab.cli("cancel latest")
+    lab.finish(watching, expect=3)
+    eventually(lambda: not any(worker["in_hand"] for worker in lab.json("status")["workers"]))
+    paid = len(lab.take_calls())
+    finished = lab.json(f"{command} --requests-per-minute 6000")
+
+    assert "cabbage cancel" in refusal
+    assert (paid, len(lab.take_calls()), finished["status"]) == (1, 19, "complete")
+
+
+def test_a_run_does_not_wait_for_another_that_has_finished_with_their_model(lab):
+    staffed(lab, 1)
+    lab.write(choice_rows(5))
+    lab.start(f"{RUN} --model openai/lonely --remote")
+    eventually(lambda: len(lab.server.calls) == 5)
+
+    assert (lab.json(f"{RUN} --remote")["status"], len(lab.take_calls())) == ("complete", 5)
+
+
+def test_a_free_model_is_never_paused(lab):
+    lab.write(choice_rows(2))
+    config = lab.config('[model."openai/m"]\nprice = { input = 0, output = 0 }')
+
+    assert lab.run(config=config, max_cost=0).status == "complete"

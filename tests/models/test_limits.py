@@ -73,3 +73,13 @@ def test_concurrency_backs_off_while_a_server_refuses_and_then_recovers(lab):
     # At a steady 32 in flight, retries would run out.
     assert (report.status, 0 < len(refused) < 150) == ("complete", True)
     assert max(later_peaks) > 12
+
+
+def test_what_is_owed_at_a_low_rate_is_soon_worked_off_at_a_high_one():
+    low, high = Rate(tokens_per_minute=1), Rate(tokens_per_minute=60_000)
+
+    pace = after_a_turn(PaceKept(model="p/m"), low, 2000, now=1000)
+
+    assert next_turn(pace, low) == pytest.approx(1000 + 2000 * 60, abs=1)
+    assert next_turn(pace, high) == pytest.approx(1000 + 2, abs=0.1)
+    assert next_turn(pace, Rate(requests_per_minute=1)) == 0

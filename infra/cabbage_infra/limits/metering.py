@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import partial
 
 from cabbage_contracts.allowances import Allowance, Rate
 from cabbage_contracts.calls import Reply
@@ -18,6 +19,17 @@ _DIGITS = 9
 
 class CapReachedError(Exception):
     """Not a CallError, which would halt the endpoint for other runs too."""
+
+
+class AttemptCancelledError(Exception):
+    """Likewise."""
+
+
+async def cancel_waiting_calls(bus: Bus, attempt: Attempt) -> None:
+    """Runners can't read a run's life, and under a rate limit they may hold its work for minutes."""
+    await counters.change(
+        bus, MoneySpent(attempt=attempt), lambda s: s.model_copy(update={"cancelled": True})
+    )
 
 
 @dataclass
@@ -41,17 +53,20 @@ class Meters:
         rate = stricter(self.own_rate, allowance.rates.get(name, Rate()))
         return Meter(self, self._pacer, rate, attempt, allowance, request)
 
-    async def check_cap(self, attempt: Attempt, allowance: Allowance, model: str) -> None:
-        if allowance.max_cost is None:
+    async def check(self, attempt: Attempt, allowance: Allowance, model: str) -> None:
+        _, spent = await counters.read(self.bus, MoneySpent(attempt=attempt))
+        if spent.cancelled:
+            raise AttemptCancelledError
+        price, cap = allowance.prices.get(model), allowance.max_cost
+        if cap is None or (price and price.is_free):
             return
-        if model not in allowance.prices or attempt in self._uncounted:
+        if price is None or attempt in self._uncounted:
             raise CapReachedError(
                 f"The cost of a call to {model} is unknown, as its server gave no token counts, "
                 "so --max-cost can't hold. Run without it."
             )
-        _, spent = await counters.read(self.bus, MoneySpent(attempt=attempt))
-        if round(allowance.spent_before + spent.dollars - allowance.max_cost, _DIGITS) >= 0:
-            raise CapReachedError(f"The run has paid its ${allowance.max_cost:g}. Raise --max-cost to go on.")
+        if round(allowance.spent_before + spent.dollars - cap, _DIGITS) >= 0:
+            raise CapReachedError(f"The run has reached its cap of ${cap:g}. Raise --max-cost to go on.")
 
     async def pay(self, attempt: Attempt, dollars: float | None) -> None:
         if dollars is None:
@@ -61,7 +76,7 @@ class Meters:
                 await counters.change(
                     self.bus,
                     MoneySpent(attempt=attempt),
-                    lambda s: MoneySpent(attempt=attempt, dollars=s.dollars + dollars),
+                    lambda s: s.model_copy(update={"dollars": s.dollars + dollars}),
                 )
 
 
@@ -76,15 +91,14 @@ class Meter:
     _charged: float = 0
 
     async def admit(self) -> None:
-        name = self.request.model.name
-        await self.meters.check_cap(self.attempt, self.allowance, name)
+        check = partial(self.meters.check, self.attempt, self.allowance, self.request.model.name)
         if self.rate.requests_per_minute or self.rate.tokens_per_minute:
-            self._charged = await self.pacer.take_turn(self.rate, self.request.prompt)
-            await self.meters.check_cap(self.attempt, self.allowance, name)
+            self._charged = await self.pacer.take_turn(self.rate, self.request.prompt, check)
+        else:
+            await check()
 
     async def settle(self, reply: Reply) -> None:
-        if self.allowance.max_cost is not None:
-            await self.meters.pay(
-                self.attempt, self.allowance.prices[self.request.model.name].of(reply.usage)
-            )
+        price = self.allowance.prices.get(self.request.model.name)
+        if self.allowance.max_cost is not None and price and not price.is_free:
+            await self.meters.pay(self.attempt, price.of(reply.usage))
         await self.pacer.correct(self.rate, self._charged, reply.usage)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 
 from cabbage_contracts.allowances import Rate
 from cabbage_contracts.calls import Prompt, Usage
@@ -21,7 +22,24 @@ def stricter(one: Rate, other: Rate) -> Rate:
     return Rate(**{name: min(filter(None, both), default=None) for name, both in limits.items()})
 
 
+def at_rate(pace: PaceKept, rate: Rate) -> PaceKept:
+    """What is owed takes longer or shorter to work off at another rate. A limit that `rate` lacks stays."""
+    kept = Rate(**pace.rate.model_dump() | rate.model_dump(exclude_none=True))
+
+    def rescaled(due: float, old: float | None, new: float | None) -> float:
+        return pace.at + (due - pace.at) * old / new if old and new and due > pace.at else due
+
+    return PaceKept(
+        model=pace.model,
+        requests_from=rescaled(pace.requests_from, pace.rate.requests_per_minute, kept.requests_per_minute),
+        tokens_from=rescaled(pace.tokens_from, pace.rate.tokens_per_minute, kept.tokens_per_minute),
+        at=pace.at,
+        rate=kept,
+    )
+
+
 def next_turn(pace: PaceKept, rate: Rate) -> float:
+    pace = at_rate(pace, rate)
     return max(
         pace.requests_from if rate.requests_per_minute else 0,
         pace.tokens_from if rate.tokens_per_minute else 0,
@@ -32,11 +50,19 @@ def after_a_turn(pace: PaceKept, rate: Rate, tokens: float, now: float) -> PaceK
     def moved(due: float, amount: float, per_minute: float | None) -> float:
         return max(due, now - _SLACK_SECONDS) + amount * 60 / per_minute if per_minute else due
 
+    pace = at_rate(pace, rate)
     return PaceKept(
         model=pace.model,
         requests_from=moved(pace.requests_from, 1, rate.requests_per_minute),
         tokens_from=moved(pace.tokens_from, tokens, rate.tokens_per_minute),
+        at=now,
+        rate=pace.rate,
     )
+
+
+def corrected(pace: PaceKept, tokens: float) -> PaceKept:
+    limit = pace.rate.tokens_per_minute
+    return pace.model_copy(update={"tokens_from": pace.tokens_from + tokens * 60 / limit}) if limit else pace
 
 
 class Pacer:
@@ -48,10 +74,11 @@ class Pacer:
         self._queue, self._correcting = asyncio.Lock(), asyncio.Lock()
         self._usual_tokens: float | None = None
 
-    async def take_turn(self, rate: Rate, prompt: Prompt) -> float:
-        """Wait for it, and return the tokens that were charged."""
+    async def take_turn(self, rate: Rate, prompt: Prompt, check: Callable[[], Awaitable[None]]) -> float:
+        """Wait for it, and return the tokens that were charged. `check` may raise to end the wait."""
         async with self._queue:
             while True:
+                await check()
                 sequence, pace = await counters.read(self._bus, self._start)
                 tokens = self._usual_tokens or _guessed_tokens(prompt)
                 if (wait := next_turn(pace, rate) - time.time()) > 0:
@@ -66,13 +93,9 @@ class Pacer:
         used = usage.input_tokens + usage.output_tokens
         usual = self._usual_tokens or used
         self._usual_tokens = usual + _WEIGHT_OF_THE_LAST_CALL * (used - usual)
-        if seconds := (used - charged) * 60 / rate.tokens_per_minute:
+        if used != charged:
             async with self._correcting:
-                await counters.change(
-                    self._bus,
-                    self._start,
-                    lambda pace: pace.model_copy(update={"tokens_from": pace.tokens_from + seconds}),
-                )
+                await counters.change(self._bus, self._start, lambda pace: corrected(pace, used - charged))
 
 
 def _guessed_tokens(prompt: Prompt) -> float:

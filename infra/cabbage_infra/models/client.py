@@ -19,6 +19,9 @@ class Client(Protocol):
 class AttemptError(Exception):
     """One attempt failed. The message is the server's own, so it may hold a secret."""
 
+    # A 429 that only shows our own concurrency to have been too high, which has been cut since.
+    in_a_burst = False
+
     message: str = field(repr=False)
     # Null when no HTTP response came.
     status: int | None = None

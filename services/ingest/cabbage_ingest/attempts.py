@@ -8,6 +8,7 @@ from cabbage_infra.audit.seal import sealed
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.runs import last_life_event
 from cabbage_infra.bus.topology import is_hosted, queued, withdraw_work
+from cabbage_infra.limits.metering import cancel_waiting_calls
 
 
 def status_after(last: LifeEvent | None, attended: bool) -> Status:
@@ -75,6 +76,7 @@ async def request_cancel(bus: Bus, run: str) -> bool:
             # There may be no ingest worker to hear of it.
             if attempt.pool == SHARED_POOL:
                 await withdraw_work(bus, attempt, subjects.PLANNING, subjects.ASKING, subjects.JUDGING)
+                await cancel_waiting_calls(bus, attempt)
             return True
 
 

@@ -30,8 +30,6 @@ async def ask_model(
     spec, attempt = ledger.spec, ledger.attempt
     asking = Feeder(bus, subjects.ASKING, subjects.lane_of(model.name), attempt, allowance)
     scoring = Feeder(bus, subjects.SCORING, subjects.ONLY_LANE, attempt)
-    seats = spec.teams[model.name].seats.values() if model.name in spec.teams else ()
-    needed = {("answer", member.name) for member in (model, *seats)}
     await _let_earlier_runs_ask(bus, ledger, model, history)
     for number in range(len(spec.manifest.page_starts)):
         page = await question_page(bus, spec.manifest, number)
@@ -46,7 +44,7 @@ async def ask_model(
             recorded = await asyncio.gather(*(is_answered(bus, work.key) for work in lacking))
             await scoring.feed([to_score(attempt, w.slot, w.key) for w in compress(lacking, recorded)])
             # A halted model is asked nothing more, but what it answered for other runs still counts.
-            if not ledger.halted & needed:
+            if not ledger.is_halted(model.name):
                 await asking.feed([w for w, is_there in zip(lacking, recorded, strict=True) if not is_there])
 
 
@@ -107,14 +105,23 @@ async def _let_earlier_runs_ask(
         same_team = other.teams.get(model.name) == spec.teams.get(model.name)
         return alike and model in other.models and same_team and not other.answers_from
 
-    async def began_earlier(run: str) -> bool:
+    async def earlier_attempt(run: str) -> Attempt | None:
         sequence, last = await last_life_event(bus, run)
-        return isinstance(last, AttemptStarted) and sequence < ours and await status_of(bus, run) == "running"
+        is_live = (
+            isinstance(last, AttemptStarted) and sequence < ours and await status_of(bus, run) == "running"
+        )
+        return last.attempt if last and is_live else None
 
     ours, _ = await last_life_event(bus, ledger.attempt.run)
     for other in history:
-        while asks_the_same(other.spec) and await began_earlier(other.run):
-            ledger.notice(
-                f"Run {other.run} is asking {model.name} these questions, so this run waits for it."
-            )
-            await asyncio.sleep(_LOOK_SECONDS * 5)
+        if not (asks_the_same(other.spec) and (attempt := await earlier_attempt(other.run))):
+            continue
+        theirs = Ledger(other.spec, attempt)
+        async with LogReader(bus, subjects.OUTCOMES, subjects.outcomes(other.run)) as reader:
+            await theirs.catch_up(reader.events())
+            while theirs.still_asks(model.name) and await earlier_attempt(other.run) == attempt:
+                ledger.notice(
+                    f"Run {other.run} is asking {model.name} these questions, so this run waits for it."
+                )
+                await asyncio.sleep(_LOOK_SECONDS * 5)
+                await theirs.catch_up(reader.events())

@@ -43,7 +43,9 @@ def ask(
         attempt=attempt,
         cause=cause,
         slot=slot,
-        key=digest("answer", prompt, model, slot.repeat, generation, *([team.identity, case] if team else [])),
+        key=digest(
+            "answer", prompt, model, slot.repeat, generation, *([team.identity, case] if team else [])
+        ),
         model=model,
         prompt=prompt,
         options=options,

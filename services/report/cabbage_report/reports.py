@@ -89,6 +89,8 @@ def report_on(
         repeats=spec.repeats,
         by=by,
         spend=tuple(spend),
+        paused=status == "incomplete"
+        and any(halt.cause == "cost_cap" for halt in halts_of(connection, record.run)),
         halted=tuple(dict.fromkeys(halt.model for halt in halts_of(connection, record.run))),
         notes=(
             *notes_on(connection, view, results),

@@ -148,6 +148,7 @@ class Report:
     by: str
     spend: tuple[Spend, ...]
     halted: tuple[str, ...]
+    paused: bool
     notes: tuple[str, ...]
     imported: bool
     tasks: tuple[TaskSummary, ...]
