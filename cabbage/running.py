@@ -20,6 +20,7 @@ from cabbage_contracts.work import ConductRun, RunProgress
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.runs import last_life_event
 from cabbage_infra.bus.topology import drop_dead_pools, drop_pool, ensure_pool, queued
+from cabbage_infra.errors import ServiceError
 from cabbage_ingest.attempts import begin_attempt, end_attempt, status_of
 from cabbage_ingest.conductor import conduct
 from cabbage_ingest.inheritance import accept_missing
@@ -27,6 +28,7 @@ from cabbage_report.results import Report
 
 _LAST_SCORES_SECONDS = 5
 _IDLE_HINT_SECONDS = 10
+_DATABASE_WAIT_SECONDS = 30
 _log = logging.getLogger("cabbage")
 
 
@@ -67,6 +69,7 @@ async def see_through(
         if attempt := await _begin(site, settings, spec, SHARED_POOL):
             await bus.publish(ConductRun(attempt=attempt, cause=attempt.started_id))
         await _watch(bus, run, display, stopping)
+        await _wait_for_the_database(site, stopping)
         return await conclude()
     async with hosted(site, secrets.token_hex(6), stopping) as host:
         if attempt := await _take_turn(site, settings, spec, host.pool, display, stopping):
@@ -129,6 +132,16 @@ async def _watch(bus: Bus, run: str, display: Display, stopping: asyncio.Event) 
         await asyncio.sleep(0.2)
     hint.cancel()
     return status
+
+
+async def _wait_for_the_database(site: Installation, stopping: asyncio.Event) -> None:
+    """The workers went on without it, and a restart should not cost the watcher its report."""
+    deadline = time.monotonic() + _DATABASE_WAIT_SECONDS
+    while time.monotonic() < deadline and not stopping.is_set():
+        with suppress(ServiceError):
+            await site.catch_up()
+            return
+        await asyncio.sleep(1)
 
 
 def _size(spec: RunSpec) -> str:

@@ -22,7 +22,7 @@ from cabbage_contracts.runs import SHARED_POOL
 from cabbage_contracts.subjects import Stream
 from cabbage_infra.audit.links import CALLS, Links, prices_in
 from cabbage_infra.audit.members import BUCKET_OF, PLAN, Member, Members, hash_of, spooled
-from cabbage_infra.audit.verbatim import first_stored, store
+from cabbage_infra.audit.verbatim import store
 from cabbage_infra.blobs import open_blobs
 from cabbage_infra.blobs.interface import digest_of
 from cabbage_infra.bus.client import Bus
@@ -170,7 +170,7 @@ class _Restoring:
         if not (await self.bus.last_raw(stream, subject))[0]:
             return None
         with suppress(ValueError, AttributeError):
-            return hash_of(json.loads((await first_stored(self.bus, stream, subject))[1]))
+            return hash_of(json.loads((await self.bus.first_raw(stream, subject))[1]))
         return "unreadable"
 
     async def _store(self, member: Member) -> None:

@@ -26,6 +26,7 @@ LOG = (RUNS, QUESTIONS, STEPS, ANSWERS, VERDICTS, OUTCOMES, QUARANTINE, INDEXES)
 # Not part of the log: each keeps only the last message of a subject.
 LIMITS = Stream("CABBAGE_LIMITS", ("cabbage.answers.pace.*", "cabbage.answers.spent.*.*"))
 WORKERS = Stream("CABBAGE_WORKERS", ("cabbage.answers.worker.*",))
+CONDUCTORS = Stream("CABBAGE_CONDUCTORS", ("cabbage.work.conductor.*.*",))
 
 
 def run_spec(run: str) -> str:
@@ -75,6 +76,10 @@ def pace(lane: str) -> str:
 
 def spent(run: str, attempt: int | str) -> str:
     return f"cabbage.answers.spent.{run}.{attempt}"
+
+
+def conductor(run: str, attempt: int) -> str:
+    return f"cabbage.work.conductor.{run}.{attempt}"
 
 
 def worker(name: str) -> str:

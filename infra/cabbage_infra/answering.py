@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Collection
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from cabbage_contracts import subjects
@@ -16,6 +17,8 @@ from cabbage_infra.bus.worker import Lane
 from cabbage_infra.errors import ServiceError
 from cabbage_infra.models.interface import CallError
 from cabbage_infra.paid_calls import record_failure
+
+T = TypeVar("T")
 
 _OUTAGE_SECONDS = 60
 _RETRY_SECONDS = 0.5
@@ -43,23 +46,28 @@ def answering_lane(
 async def images_of(blobs: BlobStore, digests: Collection[str]) -> dict[str, bytes]:
     if not digests:
         return {}
+    return await patiently(blobs, lambda: asyncio.to_thread(lambda: {d: blobs.get(d) for d in digests}))
+
+
+async def patiently(blobs: BlobStore, fetch: Callable[[], Awaitable[T]]) -> T:
+    """Wait out a short outage of the store. Raises `CallError`."""
     while True:
         asked = time.monotonic()
         try:
-            images = await asyncio.to_thread(lambda: {digest: blobs.get(digest) for digest in digests})
+            fetched = await fetch()
         except ServiceError as error:
             if not (isinstance(error, UnreachableStoreError) and _may_pass(blobs, asked, error)):
                 raise CallError("storage", str(error)) from error
             await asyncio.sleep(_RETRY_SECONDS)
         else:
             _outages.pop(blobs, None)
-            return images
+            return fetched
 
 
 def _may_pass(blobs: BlobStore, asked: float, error: ServiceError) -> bool:
     began, seen = _outages.get(blobs, (0, float("-inf")))
     if asked - seen > _OUTAGE_SECONDS:
         began = asked
-        _log.warning("Waiting up to %d s for the images. %s", _OUTAGE_SECONDS, error)
+        _log.warning("Waiting up to %d s for the blob store. %s", _OUTAGE_SECONDS, error)
     _outages[blobs] = began, time.monotonic()
     return time.monotonic() - began < _OUTAGE_SECONDS

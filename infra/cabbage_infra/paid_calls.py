@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Literal, TypeVar
 from weakref import WeakValueDictionary
 
 from cabbage_contracts.allowances import Allowance, Rate
 from cabbage_contracts.base import digest
 from cabbage_contracts.calls import FailureCause, Reply, Role
-from cabbage_contracts.codec import UnreadableError
+from cabbage_contracts.codec import UnreadableError, decode
 from cabbage_contracts.events import (
     CallRecorded,
     CapabilityLearnt,
@@ -175,8 +176,11 @@ class PaidCalls:
 
 
 async def recorded_call(bus: Bus, stream: Stream, subject: str, kind: type[E]) -> E | None:
-    try:
+    with suppress(UnreadableError):
         return await bus.last(stream, subject, kind)
+    try:
+        # Junk that came later must not hide what was paid for.
+        return decode(subject, (await bus.first_raw(stream, subject))[1], kind)
     except UnreadableError as error:
         raise CallError(
             "storage", f"The recorded reply is unreadable ({error}); --fresh asks again."

@@ -6,6 +6,7 @@ from PIL import Image
 
 import cabbage
 from tests.support.lab import figures
+from tests.support.log import write_log
 from tests.support.model_server import Fails
 from tests.support.planted import always_right, choice_rows, choose, long_rows, number, with_judge
 
@@ -186,3 +187,13 @@ def test_a_deleted_database_is_rebuilt_from_the_log(lab):
         file.unlink()
 
     assert (cabbage.report(), lab.export(), lab.take_calls()) == (first, rows, [])
+
+
+def test_junk_on_an_answers_subject_does_not_hide_the_answer(lab):
+    lab.run(lab.write(choice_rows(1)))
+    write_log(lab, [(f"cabbage.answers.given.{lab.export()[0]['key']}", b"junk")])
+    lab.take_calls()
+
+    report = lab.run(lab.write(choice_rows(1), "renamed.jsonl"))
+
+    assert (report.status, report.results[0].mean, lab.take_calls()) == ("complete", 1, [])

@@ -1,5 +1,7 @@
 """The decisions behind rate limits, and concurrency that backs off."""
 
+import asyncio
+
 import pytest
 
 from cabbage_contracts.allowances import Price, Rate
@@ -55,24 +57,26 @@ def test_a_burst_of_refusals_halves_the_limit_once_and_replies_restore_it():
 
 
 def test_concurrency_backs_off_while_a_server_refuses_and_then_recovers(lab):
-    refused, served, later_peaks = [], [], []
+    refused, served, recovered = [], [], asyncio.Event()
 
-    def respond(call):
-        if len(served) >= 200:
-            later_peaks.append(lab.server.in_flight)
-        elif lab.server.in_flight > 4:
+    async def respond(call):
+        if len(served) < 200 and lab.server.in_flight > 4:
             refused.append(call)
-            return Fails(429, "Slow down", headers={"retry-after-ms": "1"})
+            return Fails(429, "Slow down", headers={"retry-after-ms": "20"})
         served.append(call)
-        return Says(always_right(call), delay=0.1 if later_peaks else 0.02)
+        if len(served) > 500:
+            # These replies wait for company, so the machine's speed doesn't matter.
+            if lab.server.in_flight > 12:
+                recovered.set()
+            await asyncio.wait_for(recovered.wait(), 30)
+        return Says(always_right(call), delay=0.02)
 
     lab.server.respond = respond
 
     report = lab.run(lab.write(choice_rows(600)), concurrency=32)
 
     # At a steady 32 in flight, retries would run out.
-    assert (report.status, 0 < len(refused) < 150) == ("complete", True)
-    assert max(later_peaks) > 12
+    assert (report.status, 0 < len(refused) < 150, recovered.is_set()) == ("complete", True, True)
 
 
 def test_what_is_owed_at_a_low_rate_is_soon_worked_off_at_a_high_one():

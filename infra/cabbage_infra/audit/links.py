@@ -16,7 +16,7 @@ from cabbage_contracts.events import AttemptEnded, Event, QuestionsIngested, Run
 from cabbage_contracts.runs import RunSpec
 from cabbage_contracts.subjects import Stream
 from cabbage_infra.audit.members import PLAN, Fields, Members, name_of
-from cabbage_infra.audit.verbatim import first_stored, has_copies
+from cabbage_infra.audit.verbatim import has_copies
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.reader import LogReader, Stored
 
@@ -155,7 +155,7 @@ class Links:
         lacking = self.members.lacking(word)
         # The last message on a subject is quicker to find than the first, and nearly always the only one.
         is_plain = not await has_copies(self.bus, stream)
-        get = self.bus.last_raw if is_plain else partial(first_stored, self.bus)
+        get = self.bus.last_raw if is_plain else partial(Bus.first_raw, self.bus)
         while names := list(islice(lacking, _AT_ONCE)):
             found = await asyncio.gather(*(get(stream, subject_of(name.partition(" ")[2])) for name in names))
             for name, (_, data) in zip(names, found, strict=True):

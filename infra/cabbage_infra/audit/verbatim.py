@@ -2,15 +2,8 @@
 
 from cabbage_contracts import subjects
 from cabbage_contracts.subjects import Stream
-from cabbage_infra.bus.client import Bus, JetStreamError
+from cabbage_infra.bus.client import Bus
 from cabbage_infra.errors import InputError
-
-_WRONG_LAST_SEQUENCE = 10071
-
-
-async def first_stored(bus: Bus, stream: Stream, subject: str) -> tuple[int, bytes]:
-    """The first sequence and payload on a subject; sequence 0 where there is none."""
-    return await bus._get(stream, seq=1, next_by_subj=subject)
 
 
 async def has_copies(bus: Bus, stream: Stream) -> bool:
@@ -20,7 +13,7 @@ async def has_copies(bus: Bus, stream: Stream) -> bool:
 
 
 async def stored_plan(bus: Bus, run: str) -> bytes:
-    sequence, data = await first_stored(bus, subjects.RUNS, subjects.run_spec(run))
+    sequence, data = await bus.first_raw(subjects.RUNS, subjects.run_spec(run))
     if not sequence:
         raise InputError(f"There is no run {run}. `cabbage runs` lists them.")
     return data
@@ -28,10 +21,4 @@ async def stored_plan(bus: Bus, run: str) -> bytes:
 
 async def store(bus: Bus, subject: str, payload: bytes, *, once: bool) -> bool:
     """False if it is to be the only message on its subject, and there is one already."""
-    try:
-        await bus._request(subject, payload, {"Nats-Expected-Last-Subject-Sequence": "0"} if once else None)
-    except JetStreamError as error:
-        if error.code != _WRONG_LAST_SEQUENCE:
-            raise
-        return False
-    return True
+    return bool(await bus.append_raw(subject, payload, after=0 if once else None))

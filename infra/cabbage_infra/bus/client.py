@@ -62,9 +62,9 @@ class Bus:
         """Store a message only if `after` is still the last sequence on its subject (0 for none)."""
         return bool(await self.append_raw(message.subject(), encode(message), after=after))
 
-    async def append_raw(self, subject: str, payload: bytes, *, after: int) -> int:
-        """The same, returning the message's sequence, or 0 if it lost."""
-        headers = {"Nats-Expected-Last-Subject-Sequence": str(after)}
+    async def append_raw(self, subject: str, payload: bytes, *, after: int | None) -> int:
+        """The same, returning the message's sequence, or 0 if it lost. With None it can't lose."""
+        headers = None if after is None else {"Nats-Expected-Last-Subject-Sequence": str(after)}
         try:
             return int((await self._request(subject, payload, headers))["seq"])
         except JetStreamError as error:
@@ -79,6 +79,10 @@ class Bus:
     async def last_raw(self, stream: Stream, subject: str) -> tuple[int, bytes]:
         """The last sequence and payload on a subject; sequence 0 where there is none."""
         return await self._get(stream, last_by_subj=subject)
+
+    async def first_raw(self, stream: Stream, subject: str) -> tuple[int, bytes]:
+        """Likewise the first, which a large stream takes longer to find."""
+        return await self._get(stream, seq=1, next_by_subj=subject)
 
     async def payload_at(self, stream: Stream, sequence: int) -> bytes | None:
         found, payload = await self._get(stream, seq=sequence)

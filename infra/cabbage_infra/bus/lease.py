@@ -8,8 +8,8 @@ from collections.abc import Awaitable
 from typing import TypeVar
 
 from cabbage_contracts.runs import Attempt
+from cabbage_contracts.subjects import CONDUCTORS, conductor
 from cabbage_infra.bus.client import Bus
-from cabbage_infra.bus.topology import CONDUCTORS
 
 T = TypeVar("T")
 
@@ -20,13 +20,15 @@ _LOOKS_AT_A_SILENT_HOLDER = 8
 
 async def holder_of(bus: Bus, attempt: Attempt) -> str:
     """Its host, its process and a random word; empty if there is none."""
-    return (await bus.last_raw(CONDUCTORS, _subject(attempt)))[1].decode(errors="replace")
+    return (await bus.last_raw(CONDUCTORS, conductor(attempt.run, attempt.number)))[1].decode(
+        errors="replace"
+    )
 
 
 class Lease:
     def __init__(self, bus: Bus, attempt: Attempt) -> None:
         self._bus = bus
-        self._subject = _subject(attempt)
+        self._subject = conductor(attempt.run, attempt.number)
         self._name = f"{socket.gethostname()} {os.getpid()} {secrets.token_hex(6)}".encode()
         self._seen = self._looks = 0
 
@@ -63,7 +65,3 @@ class Lease:
             self._seen, self._looks = sequence, 0
             if found != self._name:
                 return found == holder
-
-
-def _subject(attempt: Attempt) -> str:
-    return f"{CONDUCTORS.subjects[0].removesuffix('*.*')}{attempt.run}.{attempt.number}"

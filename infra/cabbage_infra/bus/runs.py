@@ -41,7 +41,7 @@ async def last_life_event(bus: Bus, run: str) -> tuple[int, LifeEvent | None]:
     if sequence and known.get(run, (0, None))[0] != sequence:
         async with LogReader(bus, subjects.RUNS, subject) as reader:
             life = [e async for events in reader.events() for e in events if isinstance(e, LifeEvent)]
-            known[run] = reader.position, max(life, key=_place_in_life, default=None)
+            known[run] = reader.position, max(life, key=place_in_life, default=None)
     return known.get(run, (0, None))
 
 
@@ -49,7 +49,7 @@ def _is_final(event: LifeEvent) -> bool:
     return isinstance(event, AttemptEnded) and event.outcome == "complete"
 
 
-def _place_in_life(event: LifeEvent) -> tuple[bool, int, bool, bool]:
+def place_in_life(event: LifeEvent) -> tuple[bool, int, bool, bool]:
     """Not its place in the stream, where a duplicate may come late."""
     return (
         _is_final(event),

@@ -18,8 +18,6 @@ SHORTEST_ACK_SECONDS, _LONGEST_ACK_SECONDS = 3, 3600
 WORKER_SILENCE_SECONDS = 10
 NANOSECONDS = 10**9
 _LAST_ONLY: dict[str, Any] = {"retention": "limits", "max_msgs_per_subject": 1}
-# Not part of the log: who conducts each attempt on the shared queues.
-CONDUCTORS = Stream("CABBAGE_CONDUCTORS", ("cabbage.work.conductor.*.*",))
 _DAY = 86_400 * NANOSECONDS
 
 
@@ -59,7 +57,7 @@ async def ensure_pool(bus: Bus, pool: str) -> None:
     }
     if pool == SHARED_POOL:
         wanted[subjects.WORKERS] = _LAST_ONLY | {"max_age": WORKER_SILENCE_SECONDS * NANOSECONDS}
-        wanted[CONDUCTORS] = _LAST_ONLY | {"max_age": _DAY}
+        wanted[subjects.CONDUCTORS] = _LAST_ONLY | {"max_age": _DAY}
     await _ensure_beside_the_log(bus, wanted | {subjects.LIMITS: _LAST_ONLY})
 
 

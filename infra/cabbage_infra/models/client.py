@@ -19,9 +19,6 @@ class Client(Protocol):
 class AttemptError(Exception):
     """One attempt failed. The message is the server's own, so it may hold a secret."""
 
-    # A 429 that only shows our own concurrency to have been too high, which has been cut since.
-    in_a_burst = False
-
     message: str = field(repr=False)
     # Null when no HTTP response came.
     status: int | None = None
@@ -32,6 +29,8 @@ class AttemptError(Exception):
     # A delay that the body names, in seconds.
     delay: float | None = None
     timed_out: bool = False
+    # A 429 that only shows our own concurrency to have been too high, which has been cut since.
+    in_a_burst: bool = False
 
     def __str__(self) -> str:
         return f"HTTP {self.status}" if self.status else "no response"

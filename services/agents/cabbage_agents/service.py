@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from cabbage_agents.briefs import brief_for
@@ -23,7 +24,7 @@ from cabbage_contracts.events import AgentReplied, AnswerGiven, ToolUsed
 from cabbage_contracts.subjects import Stream
 from cabbage_contracts.teams import DOCUMENTS, Case, StepNote, TeamSpec, day_of
 from cabbage_contracts.work import AskModel
-from cabbage_infra.answering import answering_lane, images_of
+from cabbage_infra.answering import answering_lane, images_of, patiently
 from cabbage_infra.blobs import BlobStore
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.worker import Lane
@@ -79,10 +80,7 @@ class Agents:
                 "setup", f"This worker lacks the tool {min(lacking)}. Install it, or drop --offline."
             )
         if team.index:
-            try:
-                await self.library.ready(team.index)
-            except ServiceError as error:
-                raise CallError("storage", str(error)) from error
+            await patiently(self.blobs, partial(self.library.ready, team.index))
 
 
 @dataclass

@@ -13,6 +13,7 @@ from cabbage_contracts.codec import UnreadableError, decode
 from cabbage_contracts.events import Event, LifeEvent, RunPlanned
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.reader import Stored
+from cabbage_infra.bus.runs import place_in_life
 from cabbage_report.projection import NewRow, rows_for, rows_for_stored
 from cabbage_report.rebuilding import OnProgress, Replayed, counted, whole_log
 from cabbage_report.service import insert_rows
@@ -34,7 +35,7 @@ class Moment:
 
     def __post_init__(self) -> None:
         past = (event for event in self.life if event.at <= self.until)
-        self.last = max(past, key=_place_in_life, default=None)
+        self.last = max(past, key=place_in_life, default=None)
         number = self.last.attempt.number if self.last else 0
         self.resumed_at = min((e.at for e in self.life if e.attempt.number > number), default=None)
         # A killed attempt leaves no event, so only a later sign of life shows that one was running.
@@ -107,8 +108,3 @@ def _linked(connection: Connection, run: str, keys: set[str]) -> set[str]:
 
 def _completes(event: LifeEvent | None) -> bool:
     return isinstance(event, events.AttemptEnded) and event.outcome == "complete"
-
-
-def _place_in_life(event: LifeEvent) -> tuple[bool, int, bool, bool]:
-    ended, cancelled = isinstance(event, events.AttemptEnded), isinstance(event, events.CancelRequested)
-    return _completes(event), event.attempt.number, ended, cancelled
