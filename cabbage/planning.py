@@ -87,8 +87,8 @@ def complete_staging(
             staging.take_images(intake, RULES[settings.protocol].image_sides or (size, size))
     display.step("")
     if blocking := settings.blocking(staging.problems):
-        advice = "\n--skip-invalid goes on without those rows." * all(problem.line for problem in blocking)
-        raise InputError(_listed(blocking, "to fix; no model was called.", _PROBLEMS_SHOWN) + advice)
+        advice = ", or to skip with --skip-invalid" * all(problem.line for problem in blocking)
+        raise InputError(_listed(blocking, f"to fix{advice}; no model was called.", _PROBLEMS_SHOWN))
     if staging.problems:
         _log.warning("%s", _listed(staging.problems, "in rows that are skipped:", _SKIPS_SHOWN))
     if emptied := staging.emptied_tasks():

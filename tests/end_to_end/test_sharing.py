@@ -129,9 +129,15 @@ def test_status_shows_the_workers_the_backlog_and_a_model_that_nobody_serves(lab
 
 
 def test_a_worker_with_a_bad_key_leaves_its_model_to_the_others(lab, monkeypatch):
-    def respond(call):
-        is_known = API_KEY in json.dumps(dict(call.headers))
-        return Says(always_right(call), delay=0.05) if is_known else Fails(401, "Bad key")
+    has_tried = asyncio.Event()
+
+    async def respond(call):
+        if API_KEY not in json.dumps(dict(call.headers)):
+            has_tried.set()
+            return Fails(401, "Bad key")
+        # Or the good worker might be done before the other has taken any work.
+        await asyncio.wait_for(has_tried.wait(), 60)
+        return always_right(call)
 
     lab.server.respond = respond
     staffed(lab, 1, "--concurrency 2")

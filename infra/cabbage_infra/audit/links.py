@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 from itertools import islice
 
 from cabbage_contracts import events, subjects
@@ -155,7 +154,7 @@ class Links:
         lacking = self.members.lacking(word)
         # The last message on a subject is quicker to find than the first, and nearly always the only one.
         is_plain = not await has_copies(self.bus, stream)
-        get = self.bus.last_raw if is_plain else partial(Bus.first_raw, self.bus)
+        get = self.bus.last_raw if is_plain else self.bus.first_raw
         while names := list(islice(lacking, _AT_ONCE)):
             found = await asyncio.gather(*(get(stream, subject_of(name.partition(" ")[2])) for name in names))
             for name, (_, data) in zip(names, found, strict=True):

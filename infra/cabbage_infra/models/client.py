@@ -29,8 +29,6 @@ class AttemptError(Exception):
     # A delay that the body names, in seconds.
     delay: float | None = None
     timed_out: bool = False
-    # A 429 that only shows our own concurrency to have been too high, which has been cut since.
-    in_a_burst: bool = False
 
     def __str__(self) -> str:
         return f"HTTP {self.status}" if self.status else "no response"

@@ -115,7 +115,7 @@ class _Line:
             self._failures_in_a_row = 0
 
     async def _with_retries(self, call: _Call) -> Completion:
-        retries = 0.0
+        retries = 0
         while True:
             try:
                 return await self._attempt(call)
@@ -129,12 +129,11 @@ class _Line:
                     raise CallError(cause, message, halts=True) from None
                 if retries >= self._max_retries:
                     raise self._give_up(call, error) from None
-                counted = 0.5 if error.in_a_burst else 1
             call.cohort.check()
             call.watcher.on_retry(cause)
-            delay = backoff(int(retries), random.random()) if delay is None else delay
+            delay = backoff(retries, random.random()) if delay is None else delay
             await call.cohort.wait(partial(asyncio.sleep, delay))
-            retries += counted
+            retries += 1
 
     def _give_up(self, call: _Call, error: AttemptError) -> CallError:
         self._failures_in_a_row += not call.request.failed_before
@@ -203,7 +202,6 @@ class _Line:
             replied = True
         except AttemptError as error:
             too_many = classify(error) == "rate_limit"
-            error.in_a_burst = too_many and self._throttle.was_cut_since(ticket)
             raise
         finally:
             self._throttle.leave(ticket, replied=replied, too_many=too_many)

@@ -27,11 +27,8 @@ class Throttle:
             self._left.clear()
             await self._left.wait()
 
-    def was_cut_since(self, ticket: int) -> bool:
-        return ticket != self._cuts
-
     def leave(self, ticket: int, *, replied: bool, too_many: bool) -> None:
-        if too_many and not self.was_cut_since(ticket):
+        if too_many and ticket == self._cuts:
             self._cuts += 1
             self.limit = max(1, min(self.limit, self._out) / 2)
         elif replied:
