@@ -15,7 +15,7 @@ from cabbage_report.spend import paid_so_far
 
 
 async def allowance_of(site: Installation, settings: Settings, spec: RunSpec) -> Allowance:
-    names = _called_by(spec)
+    names = called_by(spec)
     prices = prices_of(names, settings, site.env)
     rates = {name: rate for name in names if (rate := settings.rate_of(name)) != Rate()}
     if settings.max_cost is None:
@@ -35,7 +35,7 @@ def check_priced(names: list[str], prices: Mapping[str, Price]) -> None:
         )
 
 
-def _called_by(spec: RunSpec) -> list[str]:
+def called_by(spec: RunSpec) -> list[str]:
     """The models behind its answers and verdicts, whichever run pays."""
     alone = {model.name for model in spec.models if model.name not in spec.teams and not spec.imported}
     members = {seat.name for team in spec.teams.values() for seat in team.seats.values()}
@@ -43,7 +43,7 @@ def _called_by(spec: RunSpec) -> list[str]:
 
 
 def _paid_by(spec: RunSpec) -> list[str]:
-    return sorted(judge.model.name for judge in spec.judges) if spec.answers_from else _called_by(spec)
+    return sorted(judge.model.name for judge in spec.judges) if spec.answers_from else called_by(spec)
 
 
 async def check_not_overruled(bus: Bus, run: str, wanted: Allowance) -> None:

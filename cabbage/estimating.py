@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
+from cabbage.allowing import called_by
 from cabbage.event_loop import run_briefly
 from cabbage.forecast.estimates import Estimate, estimate_of
 from cabbage.forecast.sizes import Habits
@@ -43,12 +44,8 @@ def estimate(settings: Settings, env: Mapping[str, str], *, fresh: bool, remote:
 async def _estimate(
     site: Installation, settings: Settings, spec: RunSpec, staging: Staging, display: Display
 ) -> Estimate:
-    names = {
-        *(model.name for model in spec.models if model.name not in spec.teams),
-        *(seat.name for team in spec.teams.values() for seat in team.seats.values()),
-        *(judge.model.name for judge in spec.judges),
-    }
-    prices = prices_of(sorted(names), settings, site.env)
+    names = called_by(spec)
+    prices = prices_of(names, settings, site.env)
     await site.catch_up()
     habits = await site.read(lambda connection: {name: Habits(sample_of(connection, name)) for name in names})
     spent = await site.read(lambda connection: paid_so_far(connection, spec.run_id, prices))

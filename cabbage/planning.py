@@ -36,8 +36,7 @@ _log = logging.getLogger("cabbage")
 
 
 def check_given(settings: Settings) -> None:
-    if not settings.sources:
-        raise InputError("Name the questions: a file, a folder, or a suite that `cabbage suites` lists.")
+    settings.check_has_sources()
     if not settings.models:
         raise InputError("Name a model with --model provider/model.")
 

@@ -129,6 +129,10 @@ class Settings(_Table):
             raise ValueError(f"{taken}/ means a team of agents, so give the endpoint another name")
         return endpoints
 
+    def check_has_sources(self) -> None:
+        if not self.sources:
+            raise InputError("Name the questions: a file, a folder, or a suite that `cabbage suites` lists.")
+
     def reading(self, env: Mapping[str, str]) -> ReadOptions:
         columns = {field: column for field, column in self.map.items() if field not in ANSWER_FIELDS}
         return ReadOptions(

@@ -32,8 +32,7 @@ _TRIAL_SIDE = 1024
 
 def check(arguments: Namespace) -> int:
     settings = settings_from(arguments)
-    if not settings.sources:
-        raise InputError("Name the questions: a file, a folder, or a suite that `cabbage suites` lists.")
+    settings.check_has_sources()
     options = settings.reading(environment())
     with TemporaryDirectory(prefix="cabbage-") as scratch, displaying() as display:
         tasks, found = resolve(settings.sources, options, Path(scratch)), _Findings(options, display)
