@@ -8,6 +8,7 @@ from cabbage.cli.build_procedures_flags import add_procedures
 from cabbage.cli.documents_flags import add_documents
 from cabbage.cli.plugins_flags import add_plugins
 from cabbage.cli.replay_flags import add_replay
+from cabbage.cli.study_flags import add_studies
 from cabbage.cli.worker_flags import add_worker_flags
 
 _PROTOCOLS = ("paper", "reference")
@@ -97,6 +98,8 @@ def build_parser() -> ArgumentParser:
     _judge_flags(rejudge)
     _accept_missing_flag(rejudge)
     _remote_flag(rejudge)
+
+    add_studies(command("study", "", "check a judge for bias, or against people"))
 
     add_replay(command)
     add_audit(command("audit", "", "trace an answer, or bundle, verify and import a run"))

@@ -4,14 +4,13 @@ With `matrix`, the only table is that of models by tasks.
 """
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import groupby
 
 from cabbage_contracts.protocols import RULES
-from cabbage_report import matrix_formats
-from cabbage_report.grids import INDENT, Grid, cost_cell, folded, grid_of, spend_cells, tokens_cell
+from cabbage_report import grid_formats, matrix_formats
+from cabbage_report.grids import Grid, cost_cell, grid_of, spend_cells, tokens_cell
 from cabbage_report.matrix import matrices_in, whole_matrix
 from cabbage_report.matrix_text import matrix_lines
 from cabbage_report.plain_text import csv_table, latex, markdown, wrapped
@@ -30,19 +29,10 @@ def as_text(report: Report, width: int | None = None, *, matrix: bool = False) -
         lines += wrapped(f"Model: {models.pop()}", width)
         tables = [table.only(table.columns.keys() - {"model", "rank"}) for table in tables]
     for table in tables:
-        lines += ["", *wrapped(table.title, width)]
-        for number, part in enumerate(folded(table, width) if width else [table]):
-            lines += [""] * (number > 0) + part.lines()
-        if table.legend:
-            lines += ["", *wrapped(table.legend, width, INDENT)]
+        lines += grid_formats.text_lines(table, width)
     for each in matrices_in(report, matrix):
         lines += ["", *matrix_lines(each, width)]
-    if report.notes:
-        lines += [
-            "",
-            "Notes",
-            *(line for note in report.notes for line in wrapped(note, width, f"{INDENT}- ")),
-        ]
+    lines += grid_formats.note_lines(report.notes, width)
     if report.seal:
         lines += ["", *wrapped(f"Seal: {report.seal}", width)]
     return "\n".join(lines)
@@ -53,11 +43,7 @@ def as_markdown(report: Report, *, matrix: bool = False) -> str:
     if report.seal:
         lines += ["", f"Seal: `{report.seal}`"]
     for table in _tables(report, matrix):
-        header, *rows = (f"| {' | '.join(map(markdown, row))} |" for row in table.rows)
-        rule = "|".join("--:" if index in table.numeric else "---" for index in range(len(table.rows[0])))
-        lines += ["", f"### {markdown(table.title)}", "", header, f"|{rule}|", *rows]
-        if table.legend:
-            lines += ["", markdown(table.legend)]
+        lines += grid_formats.markdown_lines(table)
     for each in matrices_in(report, matrix):
         lines += ["", *matrix_formats.markdown_lines(each)]
     return "\n".join([*lines, "", *(f"- {markdown(note)}" for note in report.notes)]).rstrip()
@@ -68,26 +54,11 @@ def as_latex(report: Report, *, matrix: bool = False) -> str:
     if report.seal:
         lines += [rf"{{\footnotesize Seal: \texttt{{{report.seal}}}}}", ""]
     for table in _tables(report, matrix):
-        lines += [rf"\paragraph{{{latex(table.title)}}}\mbox{{}}", ""]
         # Teams have a column for every task, which no page would hold.
-        for part in folded(table, _PAGE_WIDTH) if "team" in table.columns else [table]:
-            lines += [*_tabular(part), ""]
-        if table.legend:
-            lines += [latex(table.legend), ""]
+        lines += grid_formats.latex_lines(table, _PAGE_WIDTH if "team" in table.columns else None)
     for each in matrices_in(report, matrix):
         lines += [*matrix_formats.latex_lines(each), ""]
     return "\n".join([*lines, *(f"{latex(note)}\n" for note in report.notes)]).rstrip()
-
-
-def _tabular(table: Grid) -> list[str]:
-    header, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in table.rows)
-    columns = "".join("r" if index in table.numeric else "l" for index in range(len(table.rows[0])))
-    body = [r"\hline", header, r"\hline", *rows, r"\hline"]
-    return [rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}"]
-
-
-def _latex_cell(text: str) -> str:
-    return text.replace("-", "--") if re.fullmatch(r"[\d.]*-[\d.]*", text) else latex(text)
 
 
 def as_csv(report: Report, *, matrix: bool = False) -> str:

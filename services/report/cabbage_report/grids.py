@@ -17,6 +17,8 @@ class Grid:
     title: str
     columns: dict[str, list[str]]
     legend: str = ""
+    # Further columns that tell the rows apart, and so are set left and repeated when it is folded.
+    labels: tuple[str, ...] = ()
 
     @property
     def rows(self) -> list[Sequence[str]]:
@@ -25,7 +27,7 @@ class Grid:
 
     @property
     def numeric(self) -> set[int]:
-        return {index for index, name in enumerate(self.columns) if name not in WORDS}
+        return {index for index, name in enumerate(self.columns) if name not in (*WORDS, *self.labels)}
 
     def only(self, names: Collection[str]) -> "Grid":
         return replace(self, columns={name: cells for name, cells in self.columns.items() if name in names})
@@ -37,15 +39,17 @@ class Grid:
         return max(map(len, self.lines())) <= width
 
 
-def grid_of(title: str, rows: Sequence[dict[str, str]], legend: str = "") -> Grid:
+def grid_of(
+    title: str, rows: Sequence[dict[str, str]], legend: str = "", labels: tuple[str, ...] = ()
+) -> Grid:
     """Without the columns that are empty."""
     names = (name for name in rows[0] if any(row[name] for row in rows))
-    return Grid(title, {name: [row[name] for row in rows] for name in names}, legend)
+    return Grid(title, {name: [row[name] for row in rows] for name in names}, legend, labels)
 
 
 def folded(table: Grid, width: int) -> Iterator[Grid]:
     """Columns that don't fit go into further tables, which repeat those that tell the rows apart."""
-    names = [name for name in table.columns if name in _NAMES]
+    names = [name for name in table.columns if name in (*_NAMES, *table.labels)]
     part, has_figures = [*names], False
     for name in table.columns:
         if name not in names:

@@ -1,0 +1,1 @@
+"""Whether a judge can be trusted. docs/studies.md gives the methods."""
