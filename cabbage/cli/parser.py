@@ -5,6 +5,8 @@ from argparse import SUPPRESS, Action, ArgumentParser
 from cabbage.cli.audit_flags import add_audit
 from cabbage.cli.build_identify_flags import add_identify
 from cabbage.cli.build_procedures_flags import add_procedures
+from cabbage.cli.compare_flags import add_compare
+from cabbage.cli.diagnose_flags import add_diagnose
 from cabbage.cli.documents_flags import add_documents
 from cabbage.cli.plugins_flags import add_plugins
 from cabbage.cli.replay_flags import add_replay
@@ -99,6 +101,19 @@ def build_parser() -> ArgumentParser:
     _accept_missing_flag(rejudge)
     _remote_flag(rejudge)
 
+    add_compare(
+        command(
+            "compare", "comparing", "test the differences between models, in one run or two", takes_run=True
+        )
+    )
+    add_diagnose(
+        command(
+            "diagnose",
+            "diagnosing",
+            "look for position bias, unstable answers and suspect keys",
+            takes_run=True,
+        )
+    )
     add_studies(command("study", "", "check a judge for bias, or against people"))
 
     add_replay(command)

@@ -2,6 +2,8 @@
 
 from argparse import ArgumentParser
 
+from cabbage.cli.calibrate_flags import add_calibrate
+
 
 def add_studies(study: ArgumentParser) -> None:
     studies = study.add_subparsers(metavar="STUDY", title="studies", required=True)
@@ -13,3 +15,7 @@ def add_studies(study: ArgumentParser) -> None:
         added.set_defaults(handler=(module, name.replace("-", "_")))
         added.add_argument("run", metavar="RUN", help="a run's id, the start of it, or `latest`")
         return added
+
+    add_calibrate(
+        command("calibrate", "calibrating", "have people rate answers, and compare the judges with them")
+    )
