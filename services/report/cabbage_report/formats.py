@@ -13,6 +13,7 @@ from cabbage_report import grid_formats, matrix_formats
 from cabbage_report.grids import Grid, cost_cell, grid_of, spend_cells, tokens_cell
 from cabbage_report.matrix import matrices_in, whole_matrix
 from cabbage_report.matrix_text import matrix_lines
+from cabbage_report.panel_grids import panel_grids
 from cabbage_report.plain_text import csv_table, latex, markdown, wrapped
 from cabbage_report.results import Report, Result
 from cabbage_report.spend import total_of
@@ -54,8 +55,9 @@ def as_latex(report: Report, *, matrix: bool = False) -> str:
     if report.seal:
         lines += [rf"{{\footnotesize Seal: \texttt{{{report.seal}}}}}", ""]
     for table in _tables(report, matrix):
-        # Teams have a column for every task, which no page would hold.
-        lines += grid_formats.latex_lines(table, _PAGE_WIDTH if "team" in table.columns else None)
+        # No page would hold a team's column for every task, or a panel's three means.
+        is_wide = table.columns.keys() & {"team", "levelled", "judge A"}
+        lines += grid_formats.latex_lines(table, _PAGE_WIDTH if is_wide else None)
     for each in matrices_in(report, matrix):
         lines += [*matrix_formats.latex_lines(each), ""]
     return "\n".join([*lines, *(f"{latex(note)}\n" for note in report.notes)]).rstrip()
@@ -67,20 +69,36 @@ def as_csv(report: Report, *, matrix: bool = False) -> str:
     }
     figures = matrix_formats.csv_rows(whole_matrix(report)) if matrix else _csv_rows(report)
     rows = [about | row | {"seal": report.seal} for row in figures]
+    if report.panel and not matrix:
+        rows = _with_panel(report, rows, about | {"seal": report.seal})
     return csv_table(rows) if rows else ",".join([*about, "seal"])
 
 
 def _csv_rows(report: Report) -> Iterator[dict[str, object]]:
     fields = report.to_dict()
     whole_tasks = [row | {"by": None} if report.breakdowns else row for row in fields["results"]]
-    for result in (*whole_tasks, *fields["breakdowns"]):
-        row: dict[str, object] = {}
-        for name, value in result.items():
-            if name == "ci95":
-                row["ci95_low"], row["ci95_high"] = value or (None, None)
-            else:
-                row[name] = json.dumps(value) if isinstance(value, dict) else value
-        yield row
+    return map(_flat, (*whole_tasks, *fields["breakdowns"]))
+
+
+def _with_panel(
+    report: Report, rows: list[dict[str, object]], about: dict[str, object]
+) -> list[dict[str, object]]:
+    """The new columns come last, so that the others stay where they are in any report."""
+    fields = report.to_dict()
+    rows = [row | {"table": "breakdowns" if row.get("by") else "results"} for row in rows]
+    rows += [about | _flat(row) | {"table": name} for name in ("panel", "agreement") for row in fields[name]]
+    blank = dict.fromkeys(name for row in rows for name in row)
+    return [blank | row for row in rows]
+
+
+def _flat(fields: dict[str, object]) -> dict[str, object]:
+    row: dict[str, object] = {}
+    for name, value in fields.items():
+        if name.endswith("ci95"):
+            row[f"{name}_low"], row[f"{name}_high"] = value if isinstance(value, list) else (None, None)
+        else:
+            row[name] = json.dumps(value) if isinstance(value, dict | list) else value
+    return row
 
 
 FORMATS: dict[str, Callable[..., str]] = {
@@ -104,7 +122,7 @@ def _tables(report: Report, matrix: bool) -> list[Grid]:
     spend = [*([grid_of("Spend", spent)] if spent else []), *team_spend_grids(report)]
     if spend:
         spend[-1] = replace(spend[-1], legend=_total_cost(report))
-    return [*_leaderboards(report), *team_grids(report), *spend]
+    return [*_leaderboards(report), *panel_grids(report), *team_grids(report), *spend]
 
 
 def _total_cost(report: Report) -> str:

@@ -13,6 +13,8 @@ from cabbage_infra.errors import InputError
 from cabbage_report.breakdowns import breakdowns_of, notes_on_breakdowns
 from cabbage_report.leaderboard import leaderboard
 from cabbage_report.notes import halts_of, notes_on
+from cabbage_report.panel_grids import notes_on_panel
+from cabbage_report.panel_results import Agreement, PanelResult
 from cabbage_report.queries import View
 from cabbage_report.results import Report, TeamSummary
 from cabbage_report.spend import notes_on_cost, spend_of, total_of
@@ -69,6 +71,7 @@ def report_on(
     tasks = summaries(spec)
     breakdowns = breakdowns_of(connection, view) if by == "task" else []
     spend = spend_of(connection, view)
+    panel, agreement = _panel(connection, view)
     uses: list[ToolUse] = []
     teams: tuple[TeamSummary, ...] = ()
     if spec.teams:
@@ -94,6 +97,7 @@ def report_on(
         halted=tuple(dict.fromkeys(halt.model for halt in halts_of(connection, record.run))),
         notes=(
             *notes_on(connection, view, results),
+            *notes_on_panel(panel, results),
             *notes_on_tools(uses),
             *notes_on_tasks(tasks, imported=spec.imported is not None),
             *[f"Imported answers skipped as invalid: {spec.skipped_answers:,}."] * bool(spec.skipped_answers),
@@ -104,6 +108,8 @@ def report_on(
         tasks=tasks,
         breakdowns=tuple(breakdowns),
         teams=teams,
+        panel=tuple(panel),
+        agreement=tuple(agreement),
         cost=total_of([each.paid for each in spend]).cost,
         seal=connection.scalar(select(seals.c.seal).where(seals.c.run == record.run)),
     )
@@ -142,6 +148,15 @@ def finished_judges(connection: Connection, record: RunRecord) -> set[str]:
 def quarantined(connection: Connection) -> list[dict[str, str]]:
     query = select(*quarantine.c["id", "subject", "reason"]).order_by(quarantine.c.id)
     return [dict(row) for row in connection.execute(query).mappings()]
+
+
+def _panel(connection: Connection, view: View) -> tuple[list[PanelResult], list[Agreement]]:
+    if len(view.spec.judges) < 2 or not view.spec.planned_verdicts:
+        return [], []
+    # It brings numpy and SciPy, which no other report should wait for.
+    from cabbage_report.panel import panel_of
+
+    return panel_of(connection, view)
 
 
 def _record(row: Any) -> RunRecord:

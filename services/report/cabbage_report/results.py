@@ -5,6 +5,7 @@ from typing import Any
 
 from cabbage_contracts.protocols import Protocol
 from cabbage_contracts.runs import Status
+from cabbage_report.panel_results import Agreement, PanelResult
 
 UNWEIGHTED_MEAN = "unweighted mean"
 
@@ -155,6 +156,8 @@ class Report:
     breakdowns: tuple[Breakdown, ...]
     teams: tuple[TeamSummary, ...] = ()
     published: tuple[Published, ...] = ()
+    panel: tuple[PanelResult, ...] = ()
+    agreement: tuple[Agreement, ...] = ()
     cost: float | None = None
     seal: str | None = None
 
@@ -162,7 +165,8 @@ class Report:
         """What `--json` prints."""
         fields: dict[str, Any] = _with_lists(asdict(self))
         if self.by not in ("task", "model"):
-            fields["results"] = [row | {self.by: row["group"]} for row in fields["results"]]
+            for name in ("results", "panel", "agreement"):
+                fields[name] = [row | {self.by: row["group"]} for row in fields[name]]
         return fields
 
     def __repr__(self) -> str:
