@@ -2,6 +2,8 @@
 
 from argparse import ArgumentParser
 
+from cabbage.cli.findings_flags import add_output_flags
+
 
 def add_diagnose(command: ArgumentParser) -> None:
-    command.add_argument("--json", action="store_true", help="print JSON")
+    add_output_flags(command, plots_unasked=False)

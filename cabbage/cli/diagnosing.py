@@ -1,0 +1,23 @@
+"""The `diagnose` command."""
+
+from argparse import Namespace
+
+from cabbage import operations
+from cabbage.cli.showing import check_plot, show
+from cabbage.installation import Installation
+from cabbage.settings import environment
+from cabbage_ingest.shuffling import shown_options
+from cabbage_report.diagnosing.diagnosis import diagnosis_of
+from cabbage_report.diagnosing.presenting import findings_of
+from cabbage_report.findings import Findings
+
+
+def diagnose(arguments: Namespace) -> int:
+    async def examine(site: Installation) -> Findings:
+        record = await site.find(arguments.run)
+        found = await site.read(lambda connection: diagnosis_of(connection, record, shown_options))
+        return findings_of(found, record.spec)
+
+    check_plot(arguments)
+    show(operations.inspect(environment(), examine), arguments)
+    return 0
