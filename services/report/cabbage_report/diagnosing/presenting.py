@@ -46,10 +46,12 @@ def _position_grids(positions: Sequence[Positions]) -> Iterator[Grid]:
         shares, accuracies = [], []
         for row in rows:
             first = {"model": row.model, "finding": _FINDINGS[row.finding].format(row.favoured)}
-            first |= {"p": p_cell(row.p), "answers": str(row.answers)} | dict.fromkeys(letters, "-")
+            first |= {"p": p_cell(row.p)} | dict.fromkeys(letters, "-")
             shares.append(first | {e.letter: f"{e.chosen:.0%} ({e.expected:.0%})" for e in row.letters})
             keyed = {e.letter: f"{e.accuracy:.0%} of {e.keyed}" for e in row.letters if e.keyed}
-            accuracies.append({"model": row.model} | dict.fromkeys(letters, "-") | keyed)
+            accuracies.append(
+                {"model": row.model, "answers": str(row.answers)} | dict.fromkeys(letters, "-") | keyed
+            )
         legend = f"Chosen (expected). {_EXPECTED[order]} p is corrected for all letters and models."
         yield grid_of(f"Letters chosen, with {words}", shares, legend, labels=("finding",))
         yield grid_of(f"Accuracy by the place of the right option, with {words}", accuracies)
@@ -140,7 +142,7 @@ def _on_keys(keys: Keys, spec: RunSpec) -> str:
         return "Keys: only those of choice and short questions can be checked, and the run has none."
     if keys.independent_models < 2:
         why = " A team and the models that answer in it count as one." * (len(spec.models) > 1)
-        return f"Keys are not checked, since one model can't outvote a key.{why} Add another --model."
+        return f"Keys are not checked: one model can't outvote a key.{why} That takes a second model."
     models = (
         f"{keys.independent_models} {'independent ' * (keys.independent_models < len(spec.models))}models"
     )
