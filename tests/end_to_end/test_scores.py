@@ -51,7 +51,7 @@ def test_a_model_that_is_right_on_70_percent_scores_exactly_that(lab, model):
 
 
 def test_models_are_ranked_and_all_see_the_same_prompts(lab):
-    lab.write(choice_rows(20))
+    lab.write(choice_rows(30))
     lab.server.respond = lambda call: (
         always_right(call) if call.model != "weak" else right_on_seven_in_ten(call)
     )
@@ -67,7 +67,7 @@ def test_models_are_ranked_and_all_see_the_same_prompts(lab):
         sorted(c.text for c in lab.server.calls if c.model == model) for model in ("weak", "strong", "twin")
     ]
     assert asked[0] == asked[1] == asked[2]
-    assert len(set(asked[0])) == 40
+    assert len(set(asked[0])) == 60
 
 
 def test_a_model_that_always_declines_scores_zero_and_nothing_is_drawn(lab):

@@ -107,7 +107,7 @@ def test_csv_has_a_row_for_each_model(suite):
 
     parts = [f"cabbage/agriexam:accuracy:{part}" for part in ("mean", "repeats_margin", "missing", "rank")]
     assert [[row[part] for part in parts] for row in rows] == [
-        ["0.375", "0.245", "0", "2"],
+        ["0.375", "0.245", "0", "1"],
         ["0.75", "0.0", "0", "1"],
         ["1.0", "0.0", "2", ""],
     ]

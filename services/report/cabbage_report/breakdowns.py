@@ -57,9 +57,12 @@ def _by_one_field(connection: Connection, view: View, task: TaskPlan) -> list[Br
     groups = {place.group for place in cells}
     if view.by == "image_count" and groups == {"0"}:
         return []
+    evened: set[str] = set()
     if view.by == "category":
-        cells |= _unweighted(connection, view, cells, groups & {*AGMMU_TYPES} if _is_agmmu(task) else groups)
-    rows = ranked(view, [Breakdown(**vars(result_of(*placed)), by=view.by) for placed in cells.items()])
+        evened = groups & {*AGMMU_TYPES} if _is_agmmu(task) else groups
+        cells |= _unweighted(connection, view, cells, evened)
+    unranked = [Breakdown(**vars(result_of(*placed)), by=view.by) for placed in cells.items()]
+    rows = ranked(connection, view, unranked, evened)
     places = {kind: place for place, kind in enumerate(AGMMU_TYPES)} if _is_agmmu(task) else {}
     return sorted(rows, key=lambda r: (r.group == UNWEIGHTED_MEAN, places.get(r.group or "", len(places))))
 

@@ -1,8 +1,8 @@
 """The leaderboard's rows."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 from sqlalchemy import Connection
@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from cabbage_report.costs import Bill, answer_bills
 from cabbage_report.intervals import Moments, interval, over_repeats
 from cabbage_report.queries import Queries, View
-from cabbage_report.results import Result
+from cabbage_report.results import UNWEIGHTED_MEAN, Result
 
 _R = TypeVar("_R", bound=Result)
 
@@ -38,7 +38,7 @@ class Cell:
 
 
 def leaderboard(connection: Connection, view: View) -> list[Result]:
-    return ranked(view, [result_of(*placed) for placed in cells_of(connection, view).items()])
+    return ranked(connection, view, [result_of(*placed) for placed in cells_of(connection, view).items()])
 
 
 def cells_of(connection: Connection, view: View) -> dict[Place, Cell]:
@@ -104,25 +104,39 @@ def result_of(place: Place, cell: Cell) -> Result:
     )
 
 
-def ranked(view: View, results: list[_R]) -> list[_R]:
-    """Best first within each contest. Equal means share a rank; a row that lacks answers gets none."""
-    tasks = [task.name for task in view.spec.manifest.tasks]
-    metrics = view.spec.all_metrics()
+def ranked(
+    connection: Connection, view: View, results: list[_R], evened_groups: Collection[str] = ()
+) -> list[_R]:
+    """By mean within each contest. A row that lacks answers comes last, and gets no rank.
 
-    def contest(r: Result) -> tuple[int, str, int]:
-        return (
-            tasks.index(r.task) if r.task in tasks else 0,
-            r.group or "",
-            metrics.index((r.metric, r.judge or "")),
-        )
+    `evened_groups` are those that the unweighted mean is over, if the results have one.
+    """
 
     def counts(result: Result) -> bool:
         return result.mean is not None and (view.accept_missing or not result.missing)
 
-    placed = []
-    in_order = sorted(results, key=lambda r: (contest(r), not counts(r), -(r.mean or 0), r.model))
-    for _, group in groupby(in_order, key=contest):
-        rivals = list(group)
-        means = [rival.mean for rival in rivals if counts(rival)]
-        placed += [replace(r, rank=means.index(r.mean) + 1) if counts(r) else r for r in rivals]
-    return placed
+    def place_of(r: Result) -> Place:
+        return Place(r.task, r.group or "", r.metric, r.judge or "", r.model)
+
+    ranks = _ranks(connection, view, {place_of(r) for r in results if counts(r)}, evened_groups)
+    in_order = sorted(
+        results, key=lambda r: (view.order_of(*place_of(r)[:4]), not counts(r), -(r.mean or 0), r.model)
+    )
+    return [replace(r, rank=ranks.get(place_of(r))) for r in in_order]
+
+
+def _ranks(
+    connection: Connection, view: View, places: set[Place], evened_groups: Collection[str]
+) -> dict[Place, int]:
+    if len({place.model for place in places}) < 2:
+        return dict.fromkeys(places, 1)
+    from cabbage_report.comparing.contests import contests_of, evened
+    from cabbage_report.comparing.paired import ranks
+
+    contests = contests_of(connection, view)
+    found: dict[Place, int] = {}
+    for heat, contest in (contests | evened(contests, evened_groups, UNWEIGHTED_MEAN)).items():
+        rivals = [Place(*heat, model.name) for model in view.spec.models]
+        counted = [index for index, rival in enumerate(rivals) if rival in places]
+        found |= {rivals[index]: rank for index, rank in ranks(contest.tested(), counted).items()}
+    return found

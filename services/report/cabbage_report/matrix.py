@@ -133,16 +133,26 @@ def _matrix(report: Report, title: str, placed: Sequence[_Placed]) -> Matrix:
     rows = {model: Row(model, None, {}) for model in sorted({result.model for result in report.results})}
     several_judges = len({result.judge for _, _, result in placed if result.judge}) > 1
     columns: dict[Column, None] = {}
+    # Not rank 1, which every model has that no other is shown to beat.
+    highest: dict[tuple[object, ...], float] = {}
+    for _, _, r in placed:
+        if r.rank and r.mean is not None:
+            highest[_contest(r)] = max(r.mean, highest.get(_contest(r), r.mean))
     for area, name, r in placed:
         judge = f"by {r.judge}" if r.judge and several_judges else ""
         heading = (name, r.metric.replace("_", " "), judge, f"n={r.planned // report.repeats:,}")
-        column = Column(r.task, r.metric, r.judge, getattr(r, "by", None), r.group, area, heading)
+        column = Column(*_contest(r), area, heading)
         columns[column] = None
-        rows[r.model].figures[column] = _measured(r, contested=len(rows) > 1)
+        best = len(rows) > 1 and r.rank is not None and r.mean == highest[_contest(r)]
+        rows[r.model].figures[column] = _measured(r, best)
     return Matrix(title, tuple(columns), (*rows.values(), *_published(report, columns)), report.repeats)
 
 
-def _measured(r: Result, contested: bool) -> Figure:
+def _contest(r: Result) -> tuple[str, str, str | None, str | None, str | None]:
+    return r.task, r.metric, r.judge, getattr(r, "by", None), r.group
+
+
+def _measured(r: Result, best: bool) -> Figure:
     def shown(value: float) -> str:
         return f"{value:.{2 if r.judge else 3}f}"
 
@@ -152,7 +162,7 @@ def _measured(r: Result, contested: bool) -> Figure:
         centre = shown(r.repeats_mean)
         margin = f"{centre * (centre != mean)}±{shown(r.repeats_margin)}"
     interval = "-".join(shown(end).removeprefix("0") for end in r.ci95 or ())
-    return Figure(r, mean, interval, margin, best=contested and r.rank == 1, missing=r.missing > 0)
+    return Figure(r, mean, interval, margin, best=best, missing=r.missing > 0)
 
 
 def _published(report: Report, columns: Iterable[Column]) -> list[Row]:

@@ -1,7 +1,8 @@
-"""The sums behind a leaderboard. The database does them, so memory doesn't grow with the run."""
+"""The sums behind a leaderboard. The database does them, so no single score is held in memory."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import (
@@ -41,6 +42,15 @@ class View:
     accept_missing: bool
     task: TaskPlan | None = None
 
+    def order_of(self, task: str, group: str, metric: str, judge: str) -> tuple[int, str, int]:
+        """Where a contest stands in a report."""
+        tasks = [plan.name for plan in self.spec.manifest.tasks]
+        return tasks.index(task) if task in tasks else 0, group, self._metrics.index((metric, judge))
+
+    @cached_property
+    def _metrics(self) -> list[tuple[str, str]]:
+        return self.spec.all_metrics()
+
 
 class Queries:
     def __init__(self, view: View) -> None:
@@ -61,6 +71,14 @@ class Queries:
     def planned(self) -> Select[*tuple[Any, ...]]:
         keys = self._questions.c["task", "part", "type"]
         return select(*keys, func.count(), func.avg(self._questions.c.chance)).group_by(*keys)
+
+    def asked(self) -> Select[*tuple[Any, ...]]:
+        return select(*self._questions.c["task", "part", "type", "row", "cluster"]).order_by("row")
+
+    def question_means(self) -> Select[*tuple[Any, ...]]:
+        s = self._scores.c
+        keys = s["row", "model", "metric", "judge", "task", "part"]
+        return select(*s[*_PLACE, "row"], func.count(), func.avg(s.value)).group_by(*keys)
 
     def counts(self) -> Select[*tuple[Any, ...]]:
         s = self._scores.c

@@ -1,0 +1,1 @@
+"""Paired comparisons of models, and the ranks that follow from them."""
