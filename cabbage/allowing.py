@@ -37,13 +37,17 @@ def check_priced(names: list[str], prices: Mapping[str, Price]) -> None:
 
 def called_by(spec: RunSpec) -> list[str]:
     """The models behind its answers and verdicts, whichever run pays."""
-    alone = {model.name for model in spec.models if model.name not in spec.teams and not spec.imported}
+    alone = (
+        set() if spec.imported else {m.name for m in spec.models} - spec.teams.keys() - spec.rewrites.keys()
+    )
     members = {seat.name for team in spec.teams.values() for seat in team.seats.values()}
-    return sorted(alone | members | {judge.model.name for judge in spec.judges})
+    rewriters = {rewrite.rewriter.name for rewrite in spec.rewrites.values()}
+    return sorted(alone | members | rewriters | {judge.model.name for judge in spec.judges})
 
 
 def _paid_by(spec: RunSpec) -> list[str]:
-    return sorted(judge.model.name for judge in spec.judges) if spec.answers_from else called_by(spec)
+    judges = [judge.model.name for judge in spec.judges]
+    return sorted({*spec.asked(), *judges}) if spec.answers_from else called_by(spec)
 
 
 async def check_not_overruled(bus: Bus, run: str, wanted: Allowance) -> None:

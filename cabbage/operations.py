@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TypeVar
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 from cabbage.event_loop import FINISHING, run_briefly, run_until_done
 from cabbage.importing import staged_import
@@ -13,11 +15,15 @@ from cabbage.running import see_through
 from cabbage.settings import Settings
 from cabbage.submitting import submit, submit_rejudging
 from cabbage_contracts.runs import RunSpec
-from cabbage_infra.errors import InputError
+from cabbage_infra.errors import InputError, ServiceError
 from cabbage_infra.home import Home
 from cabbage_infra.servers.addresses import warn_if_images_are_local
 from cabbage_infra.servers.local import Addresses, use_servers
 from cabbage_report.results import Report
+
+if TYPE_CHECKING:
+    from cabbage.studying import Design
+    from cabbage_report.findings import Findings
 
 T = TypeVar("T")
 
@@ -75,28 +81,49 @@ def import_answers(
 def rejudge(run: str, settings: Settings, env: Mapping[str, str], *, remote: bool = False) -> Report:
     if not settings.judges:
         raise InputError("Name a judge with --judge provider/model.")
+
+    async def plan(site: Installation) -> RunSpec:
+        return await submit_rejudging(site, settings, run, remote=remote)
+
     with displaying() as display:
         check_names(settings, env, remote=remote)
         with use_servers(Home.from_env(env), env, busy=True) as addresses:
-            return _to_report(
-                addresses,
-                env,
-                settings,
-                display,
-                remote,
-                lambda site: submit_rejudging(site, settings, run, remote=remote),
-            )
+            return _to_report(addresses, env, settings, display, remote, plan)
+
+
+def study(design: "Design", settings: Settings, env: Mapping[str, str], *, remote: bool) -> "Findings":
+    from cabbage import studying
+
+    def carry_out(part: "Design", within: Settings) -> Report:
+        plan = partial(studying.submit_study, settings=within, design=part, remote=remote)
+        report = _to_report(addresses, env, within, display, remote, plan)
+        if report.status == "cancelled":
+            raise ServiceError("The study was cancelled. The same command resumes it.")
+        return report
+
+    with displaying() as display, use_servers(Home.from_env(env), env, busy=True) as addresses:
+        record = _look(addresses, env, lambda site: site.find(design.run))
+        run, design = record.run, replace(design, run=record.run)
+        if not design.only_shows(record.spec):
+            run = (first := carry_out(design, settings)).run
+            if design.name == "prompt-format":
+                display.next_run()
+                run = carry_out(replace(design, beside=run), studying.with_cap_left(settings, first)).run
+        return _look(addresses, env, lambda site: studying.findings_at(site, run))
 
 
 def inspect(env: Mapping[str, str], look: Callable[[Installation], Awaitable[T]]) -> T:
     """Do something with the installation that calls no model."""
+    with displaying(), use_servers(Home.from_env(env), env) as addresses:
+        return _look(addresses, env, look)
 
+
+def _look(addresses: Addresses, env: Mapping[str, str], look: Callable[[Installation], Awaitable[T]]) -> T:
     async def connected() -> T:
         async with connect(addresses, env) as site:
             return await look(site)
 
-    with displaying(), use_servers(Home.from_env(env), env) as addresses:
-        return run_briefly(connected)
+    return run_briefly(connected)
 
 
 def _to_report(

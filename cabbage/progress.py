@@ -92,6 +92,12 @@ class Display(logging.Handler):
         elif not self._quiet:
             self._print_lines()
 
+    def next_run(self) -> None:
+        """Leave the last run's lines standing, and measure the pace anew."""
+        self.finish()
+        self._live = None
+        self._paces.clear()
+
     def _show(self, lines: list[str]) -> None:
         self._lines, self._shown_at = lines, time.monotonic()
         if self._quiet:

@@ -47,14 +47,18 @@ async def see_through(
         with suppress(UnreadableError):
             display.update(decode(message.subject, message.data, RunProgress))
 
+    def note_latest(latest: str) -> None:
+        # The next study is of the same run, not of this study.
+        site.note_latest(spec.study.of if spec.study else latest)
+
     async def conclude() -> Report:
         accepted = await accept_missing(bus, spec) if settings.accept_missing else None
-        site.note_latest(final := (accepted or spec).run_id)
+        note_latest(final := (accepted or spec).run_id)
         return await site.report(final, accept_missing=settings.accept_missing)
 
     # A database that can't be used is found before any call is paid for.
     await site.catch_up()
-    site.note_latest(run)
+    note_latest(run)
     if await status_of(bus, run) == "complete":
         _log.info(
             "Run %s is already complete, so no call is made.%s",
@@ -95,10 +99,8 @@ async def _host_attempt(
         await host.close()
 
     await drop_dead_pools(bus)
-    models = [] if spec.answers_from or spec.imported else [model.name for model in spec.models]
-    await host.serve(
-        Duties(("runner", "agents", "judge", "report"), models, [j.model.name for j in spec.judges]), settings
-    )
+    judges = [judge.model.name for judge in spec.judges]
+    await host.serve(Duties(("runner", "agents", "judge", "report"), spec.asked(), judges), settings)
     await end_attempt(bus, attempt, await conduct(bus, attempt, stopping, wind_down))
     await drop_pool(bus, host.pool)
 

@@ -36,7 +36,7 @@ _SAMPLING_TEMPERATURE = 1.0
 _ALSO_FOR_ONE = {
     **{key: ("model", key) for key in ("temperature", "max_tokens", "concurrency")},
     **{key: ("model", key) for key in ("requests_per_minute", "tokens_per_minute")},
-    **{f"judge_{key}": ("judge", key) for key in ("style", "samples")},
+    **{f"judge_{key}": ("judge", key) for key in ("style", "samples", "per_criterion")},
 }
 
 
@@ -61,6 +61,7 @@ class ModelSettings(_Parameters):
 class JudgeSettings(_Parameters):
     style: JudgeStyle | None = None
     samples: Annotated[int, Field(ge=1, le=100)] | None = None
+    per_criterion: bool | None = None
 
 
 class Settings(_Table):
@@ -91,6 +92,7 @@ class Settings(_Table):
     image_size: Annotated[int, Field(ge=16, le=8192)] = 1024
     judge_style: JudgeStyle = "full"
     judge_samples: Annotated[int, Field(ge=1, le=100)] = 1
+    judge_per_criterion: bool = False
     accept_missing: bool = False
     requests_per_minute: PerMinute | None = None
     tokens_per_minute: PerMinute | None = None
@@ -192,7 +194,10 @@ class Settings(_Table):
             max_tokens=own.max_tokens or _JUDGE_MAX_TOKENS,
             extra=own.extra,
         )
-        return JudgeSpec(model=model, style=own.style or self.judge_style, samples=samples)
+        style = own.style or self.judge_style
+        apart = self.judge_per_criterion if own.per_criterion is None else own.per_criterion
+        # The simple style has one call for each criterion anyway.
+        return JudgeSpec(model=model, style=style, samples=samples, per_criterion=apart and style == "full")
 
     def concurrency_of(self, name: str) -> int:
         # An in-process model makes one call at a time, so more slots would only keep work from other workers.

@@ -1,5 +1,6 @@
 """Who works on the shared queues, what waits there, and what nobody serves."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -37,20 +38,20 @@ async def backlog_of(
     site: Installation, records: Sequence[RunRecord], workers: Sequence[WorkerSeen]
 ) -> list[Backlog]:
     """Of those runs that are live on the shared queues."""
-    left: dict[tuple[str, str | None], dict[str, int]] = {}
+    left: dict[tuple[str, str | None], Counter[str]] = {}
     for record in records:
         _, last = await last_life_event(site.bus, record.run)
         if not last or last.attempt.pool != SHARED_POOL or await status_of(site.bus, record.run) != "running":
             continue
         for service in ("ingest", "judge"):
-            left.setdefault((service, None), {})[record.run] = 0
+            left.setdefault((service, None), Counter())[record.run] = 0
         for lane in await site.read(partial(coverage_of, record=record)):
             service = (
                 "judge" if lane.role == "judge" else "agents" if lane.model in record.spec.teams else "runner"
             )
-            is_asked = service == "judge" or not (record.spec.answers_from or record.spec.imported)
-            if is_asked and lane.done < lane.planned:
-                left.setdefault((service, lane.model), {})[record.run] = lane.planned - lane.done
+            called = lane.model if service == "judge" else record.spec.caller_of(lane.model)
+            if called and lane.done < lane.planned:
+                left.setdefault((service, called), Counter())[record.run] += lane.planned - lane.done
     return [await _backlog(site, *key, by_run, workers) for key, by_run in left.items()]
 
 

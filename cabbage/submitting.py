@@ -16,7 +16,7 @@ from cabbage_ingest.attempts import status_of
 from cabbage_ingest.lineage import rejudged
 from cabbage_ingest.staging import Staging
 from cabbage_ingest.submission import publish_questions, publish_run, with_generations
-from cabbage_report.reports import finished_judges
+from cabbage_report.reports import RunRecord, finished_judges
 
 _log = logging.getLogger("cabbage")
 
@@ -53,8 +53,10 @@ def _undated(spec: RunSpec, staging: Staging) -> int:
     return sum(not day_of(question.date or question.withheld_date) for question in questions)
 
 
-async def submit_rejudging(site: Installation, settings: Settings, run: str, *, remote: bool) -> RunSpec:
+async def run_to_judge(site: Installation, run: str) -> RunRecord:
     parent = await site.find(run)
+    if study := parent.spec.study:
+        raise InputError(f"Run {parent.run} is part of a study of run {study.of}. Name that run instead.")
     if not parent.spec.judges:
         advice = " For open answers that were skipped, import again with --judge." * bool(
             parent.spec.imported
@@ -62,6 +64,11 @@ async def submit_rejudging(site: Installation, settings: Settings, run: str, *, 
         raise InputError(f"Run {parent.run} has no long or procedure questions, so nothing to judge.{advice}")
     if await status_of(site.bus, parent.run) == "running":
         raise InputError(f"Run {parent.run} is still running. Wait for it, or `cabbage cancel {parent.run}`.")
+    return parent
+
+
+async def submit_rejudging(site: Installation, settings: Settings, run: str, *, remote: bool) -> RunSpec:
+    parent = await run_to_judge(site, run)
     added = judges_of(settings, parent.spec.protocol)
     rubrics = rubrics_of(settings, list(parent.spec.rubrics), parent.spec.rubrics)
     finished = await site.read(lambda connection: finished_judges(connection, parent))

@@ -19,6 +19,7 @@ from cabbage_contracts.events import (
     Event,
     JudgeReplied,
     ModelHalted,
+    RunPlanned,
     TeamStep,
     WorkFailed,
 )
@@ -53,13 +54,11 @@ async def trace_of(site: Installation, run: str, name: str, model: str | None, r
             visible(f"The run or its questions can't be read from the log: {error}.")
         ) from None
     source = page.questions[row - manifest.page_starts[page.page]]
-    search = _Search(site, planned.run, planned.spec, source.question, await _lineage(site, planned.run))
-    results = await search.notes([str(row)])
+    lineage = await _lineage(site, planned, row)
+    search = _Search(site, planned.run, planned.spec, source.question, list(lineage))
+    results = [event for each, there in lineage.items() for event in await search.notes([str(there)], [each])]
     halts = [e for e in await search.notes([HALTS]) if isinstance(e, ModelHalted) and e.run == planned.run]
-    answers = [
-        await search.answer(slot, [e for e in results if getattr(e, "slot", None) == slot], halts)
-        for slot in slots
-    ]
+    answers = [await search.answer(slot, [e for e in results if _is_for(e, slot)], halts) for slot in slots]
     images = await asyncio.to_thread(traced_images, site.addresses.blobs_url, source.question.images)
     return Trace(planned, status, page, source, images, tuple(answers))
 
@@ -77,13 +76,18 @@ def _slots(spec: RunSpec, row: int, model: str | None, repeat: int | None) -> li
     ]
 
 
-async def _lineage(site: Installation, run: str) -> list[str]:
-    """The runs whose results it inherits, oldest first, and then itself."""
-    parents = {planned.run: planned.spec.answers_from for planned in await run_history(site.bus)}
-    runs = [run]
-    while (parent := parents.get(runs[0])) and parent not in runs:
+async def _lineage(site: Installation, planned: RunPlanned, row: int) -> dict[str, int | None]:
+    """The runs whose results it inherits, oldest first, and then itself, with the question's row in each."""
+    specs = {each.run: each.spec for each in await run_history(site.bus)} | {planned.run: planned.spec}
+    runs = [planned.run]
+    while (parent := specs[runs[0]].answers_from) and parent in specs and parent not in runs:
         runs.insert(0, parent)
-    return runs
+    return {run: specs[run].row_from(planned.spec, row) for run in runs}
+
+
+def _is_for(event: Event, slot: Slot) -> bool:
+    own = getattr(event, "slot", None)
+    return own is not None and (own.model, own.repeat) == (slot.model, slot.repeat)
 
 
 @dataclass
@@ -95,10 +99,12 @@ class _Search:
     lineage: Sequence[str]
     _gaps: list[str] = field(default_factory=list)
 
-    async def notes(self, about: Collection[str]) -> list[Event]:
+    async def notes(self, about: Collection[str], runs: Sequence[str] = ()) -> list[Event]:
         """Of duplicates the first counts, as in the reports."""
         sequences = await self.site.read(
-            lambda connection: [s for run in self.lineage for s in sequences_of(connection, run, about)]
+            lambda connection: [
+                s for run in runs or self.lineage for s in sequences_of(connection, run, about)
+            ]
         )
         found: dict[str, Event] = {}
         for sequence in sequences:
@@ -116,7 +122,7 @@ class _Search:
         if scored is None:
             self._gaps.append("the run has no scored answer for this.")
             seats = self.spec.teams[slot.model].seats.values() if slot.model in self.spec.teams else ()
-            models = {slot.model, *(seat.name for seat in seats)}
+            models = {slot.model, self.spec.caller_of(slot.model), *(seat.name for seat in seats)}
             chain += [halt for halt in halts if halt.role == "answer" and halt.model in models]
             return TracedAnswer(slot, "missing", tuple(chain), tuple(self._gaps))
         chain += (readings := _with_causes(scored, results))

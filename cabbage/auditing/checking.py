@@ -34,9 +34,11 @@ def is_within_limits(spec: RunSpec) -> bool:
         or min(min(t.types.values()) for t in tasks) < 0
     ):
         return False
-    room = manifest.size // 8 + 2
-    bitmaps = (b64decode(generation.rows) for generation in spec.generations if generation.rows)
-    return all(len(zlib.decompressobj().decompress(packed, room)) < room for packed in bitmaps)
+    bitmaps = [(generation.rows, manifest.size) for generation in spec.generations if generation.rows]
+    if spec.excerpt:
+        bitmaps.append((spec.excerpt.rows, MOST_RESULTS))
+    rooms = ((b64decode(rows), size // 8 + 2) for rows, size in bitmaps)
+    return all(len(zlib.decompressobj().decompress(packed, room)) < room for packed, room in rooms)
 
 
 @dataclass

@@ -10,11 +10,13 @@ from cabbage.auditing.teamwork import check_teamwork
 from cabbage_contracts.base import digest
 from cabbage_contracts.events import AnswerGiven, AnswerJudged, AnswerScored, Event, JudgeReplied, TeamStep
 from cabbage_contracts.questions import JUDGED_TYPES
-from cabbage_contracts.runs import Attempt, PlannedQuestion, RunSpec
+from cabbage_contracts.runs import Attempt, PlannedQuestion, RunSpec, Slot
 from cabbage_contracts.work import JudgeAnswer, ScoreAnswer
 from cabbage_infra.audit.members import score_name
 from cabbage_infra.models.interface import CallError
+from cabbage_ingest.importing.recording import imported_key
 from cabbage_ingest.prompts import PROMPT_VERSION, ask
+from cabbage_ingest.rewriting import ask_rewrite
 from cabbage_judge.recomputing import recomputed_verdict
 from cabbage_judge.scoring import SCORER_VERSION
 from cabbage_judge.service import scored_event
@@ -100,13 +102,15 @@ class Recomputing:
         if not self._knows_scorer:
             return recorded
         work = ScoreAnswer(attempt=self._attempt, cause=given.id, slot=slot, key=key)
-        scored = scored_event(work, planned.question, given)
+        scored = scored_event(self.spec, work, planned.question, given)
         if differing := _differences(scored, recorded):
             self._fault("changed", name, f"the raw reply in answer {key} gives another {differing}")
         return scored
 
     def _is_to(self, planned: PlannedQuestion, recorded: AnswerScored, given: AnswerGiven) -> bool:
         spec, slot, question = self.spec, recorded.slot, planned.question
+        if slot.model in spec.rewrites:
+            return self._rewrites_its_original(slot, given)
         model = next(model for model in spec.models if model.name == slot.model)
         planned_as = (
             model,
@@ -119,7 +123,7 @@ class Recomputing:
         if (given.model, given.repeat, sorted(given.options), bool(given.team), is_imported) != planned_as:
             return False
         if spec.imported:
-            return given.key == digest("imported", spec.manifest.digest, spec.imported, slot)
+            return given.key == imported_key(spec, slot)
         if not self._knows_prompts:
             return given.generation == spec.generation(slot.model, slot.row)
         asked = ask(spec, self._attempt, "", question, slot)
@@ -128,6 +132,16 @@ class Recomputing:
         if asked.team and self._knows_scorer:
             check_teamwork(self.contents, asked, given)
         return True
+
+    def _rewrites_its_original(self, slot: Slot, given: AnswerGiven) -> bool:
+        rewrite = self.spec.rewrites[slot.model]
+        name = score_name(slot.model_copy(update={"model": rewrite.of}))
+        if not (original := self.contents.linked(name, AnswerScored)):
+            return False
+        if not (asked := ask_rewrite(self.spec, self._attempt, original, slot)):
+            return given.key == original.answer_key
+        is_known = self._knows_prompts or self.spec.imported
+        return given.key == asked.key if is_known else given.model == rewrite.rewriter
 
     def _verdict(self, planned: PlannedQuestion, work: JudgeAnswer, recorded: AnswerJudged) -> AnswerJudged:
         name = score_name(work.slot, work.judge)

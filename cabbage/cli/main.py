@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"cabbage: {error}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, InputError) else INCOMPLETE
     except KeyboardInterrupt:
-        resumes = " The same command resumes it." * (module in ("evaluating", "asking"))
+        resumes = " The same command resumes it." * (module in ("evaluating", "asking", "studying"))
         print(f"Interrupted.{resumes}", file=sys.stderr)
         return INTERRUPTED
     except OSError as error:

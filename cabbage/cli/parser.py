@@ -5,6 +5,15 @@ from argparse import SUPPRESS, Action, ArgumentParser
 from cabbage.cli.audit_flags import add_audit
 from cabbage.cli.build_identify_flags import add_identify
 from cabbage.cli.build_procedures_flags import add_procedures
+from cabbage.cli.calling_flags import (
+    accept_missing_flag,
+    cap_flag,
+    config_flag,
+    judge_flags,
+    names_flag,
+    pace_flags,
+    remote_flag,
+)
 from cabbage.cli.compare_flags import add_compare
 from cabbage.cli.diagnose_flags import add_diagnose
 from cabbage.cli.documents_flags import add_documents
@@ -86,7 +95,7 @@ def build_parser() -> ArgumentParser:
     report.add_argument("--format", default="table", choices=("table", "csv", "md", "latex"))
     report.add_argument("--matrix", action="store_true", help="one table of models by tasks")
     report.add_argument("--published", action="store_true", help="that table, with the papers' figures added")
-    _accept_missing_flag(report)
+    accept_missing_flag(report)
 
     export = command("export", "exporting", "write one row for each planned answer", takes_run=True)
     export.add_argument(
@@ -97,9 +106,9 @@ def build_parser() -> ArgumentParser:
     rejudge = command(
         "rejudge", "evaluating", "add judges to a run's answers, as a child run", takes_run=True
     )
-    _judge_flags(rejudge)
-    _accept_missing_flag(rejudge)
-    _remote_flag(rejudge)
+    judge_flags(rejudge)
+    accept_missing_flag(rejudge)
+    remote_flag(rejudge)
 
     add_compare(
         command(
@@ -120,7 +129,7 @@ def build_parser() -> ArgumentParser:
     add_audit(command("audit", "", "trace an answer, or bundle, verify and import a run"))
     add_plugins(command)
     permissions = command("permissions", "permitting", "print the NATS permissions that a runner needs")
-    _names_flag(permissions, "model", "a model or team that it serves; may be repeated")
+    names_flag(permissions, "model", "a model or team that it serves; may be repeated")
 
     command("up", "operating", "start MinIO and Postgres, and use them for this home from now on")
     command("down", "operating", "stop them, and go back to a folder and SQLite")
@@ -134,13 +143,13 @@ def build_parser() -> ArgumentParser:
         help="%(choices)s",
     )
     add_worker_flags(worker)
-    _names_flag(worker, "model", "a model to serve")
-    _names_flag(worker, "judge", "a judge to serve (default: the models)")
+    names_flag(worker, "model", "a model to serve")
+    names_flag(worker, "judge", "a judge to serve (default: the models)")
 
     for capped in (run, imported, rejudge):
-        capped.add_argument(
-            "--max-cost", type=float, metavar="USD", help="pause the run once it has paid this"
-        )
+        cap_flag(capped)
+    for calling in (run, imported, rejudge, ask, worker):
+        pace_flags(calling)
     for teamed in (run, ask, worker):
         teamed.add_argument(
             "--offline", action="store_true", default=None, help="teams search only your own documents"
@@ -152,17 +161,8 @@ def build_parser() -> ArgumentParser:
             default=None,
             help="add each team's backbone, the team without each role, and a majority vote",
         )
-    for calling in (run, imported, rejudge, ask, worker):
-        calling.add_argument(
-            "--concurrency", type=int, metavar="N", help="most calls in flight per model (16)"
-        )
-        for unit in ("requests", "tokens"):
-            calling.add_argument(
-                f"--{unit}-per-minute", type=float, metavar="N", help="per model, over all workers"
-            )
-        calling.add_argument("--max-retries", type=int, metavar="N", help="for each call (6)")
     for configured in (check, run, imported, rejudge, ask, worker):
-        configured.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win over it")
+        config_flag(configured)
     for printing in (demo, check, run, imported, ask, runs, status, report, rejudge):
         printing.add_argument("--json", action="store_true", help="print JSON")
     return parser
@@ -170,8 +170,8 @@ def build_parser() -> ArgumentParser:
 
 def _run_flags(run: ArgumentParser) -> None:
     run.add_argument("sources", nargs="*", metavar="SOURCE", help=_SOURCE_HELP)
-    _names_flag(run, "model", "a model to evaluate, as provider/model; may be repeated")
-    _judge_flags(run)
+    names_flag(run, "model", "a model to evaluate, as provider/model; may be repeated")
+    judge_flags(run)
     run.add_argument("--repeats", type=int, metavar="N", help="times that each question is asked (1)")
     run.add_argument("--limit", type=int, metavar="N", help="a seeded sample of N questions from each task")
     run.add_argument("--seed", type=int, metavar="N", help="for the sample and the order of options (0)")
@@ -183,20 +183,8 @@ def _run_flags(run: ArgumentParser) -> None:
         "--dry-run", action="store_true", help="print the calls, tokens and cost, and pay nothing"
     )
     run.add_argument("--fresh", action="store_true", help="ask again, though answers are recorded")
-    _accept_missing_flag(run)
-    _remote_flag(run)
-
-
-def _judge_flags(command: ArgumentParser) -> None:
-    _names_flag(command, "judge", "a model that grades long answers; may be repeated")
-    command.add_argument("--judge-style", choices=("full", "simple"), help="simple suits small local judges")
-    command.add_argument(
-        "--judge-samples", type=int, metavar="K", help="sample K verdicts instead of logprobs"
-    )
-
-
-def _names_flag(command: ArgumentParser, role: str, summary: str) -> None:
-    command.add_argument(f"--{role}", dest=f"{role}s", action="append", metavar="P/M", help=summary)
+    accept_missing_flag(run)
+    remote_flag(run)
 
 
 def _source_flags(command: ArgumentParser) -> None:
@@ -225,7 +213,7 @@ def _source_flags(command: ArgumentParser) -> None:
 
 def _ask_flags(ask: ArgumentParser) -> None:
     ask.add_argument("question", metavar="QUESTION")
-    _names_flag(ask, "model", "the team's backbone, as provider/model, or a team's name")
+    names_flag(ask, "model", "the team's backbone, as provider/model, or a team's name")
     ask.add_argument(
         "--image", dest="photos", action="append", default=[], metavar="FILE", help="may be repeated"
     )
@@ -241,29 +229,14 @@ def _import_flags(command: ArgumentParser) -> None:
         "--questions", dest="sources", action="append", metavar="SOURCE", help="those that a table's ids name"
     )
     command.add_argument("--model", dest="name", metavar="NAME", help="who answered, if FILE doesn't say")
-    _judge_flags(command)
+    judge_flags(command)
     _protocol_flag(command)
     _source_flags(command)
-    _accept_missing_flag(command)
-    _remote_flag(command)
+    accept_missing_flag(command)
+    remote_flag(command)
 
 
 def _protocol_flag(command: ArgumentParser) -> None:
     command.add_argument(
         "--protocol", choices=_PROTOCOLS, help="the paper's text (default), or its authors' code"
-    )
-
-
-def _accept_missing_flag(command: ArgumentParser) -> None:
-    command.add_argument(
-        "--accept-missing",
-        action="store_true",
-        default=None,
-        help="rank on the questions that all models have",
-    )
-
-
-def _remote_flag(command: ArgumentParser) -> None:
-    command.add_argument(
-        "--remote", action="store_true", help="submit to `cabbage worker` processes, and watch"
     )

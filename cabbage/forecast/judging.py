@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 from cabbage.forecast.sizes import BYTES_PER_TOKEN, shape_of
 from cabbage.forecast.tally import Payee, Tally
-from cabbage_contracts.base import digest
 from cabbage_contracts.calls import Prompt
 from cabbage_contracts.protocols import RULES
 from cabbage_contracts.questions import Question
 from cabbage_contracts.runs import JudgeSpec, RunSpec
 from cabbage_contracts.work import AskModel
 from cabbage_judge import prompts
+from cabbage_judge.calls import parts_of, reply_key, trials_of
 from cabbage_judge.verdicts import read_prose
 
 
@@ -47,17 +48,15 @@ class Verdicts:
                 self._samples(
                     work, prompts.simple_prompt(rubric, criterion, question, candidate), "digit", more
                 )
-        elif RULES[self.spec.protocol].shares_analyses:
+            return
+        analyses, reply = None, "verdict with analysis"
+        if RULES[self.spec.protocol].shares_analyses:
             if work.generation not in self._analyses:
                 self._analyses[work.generation] = self._analyse(work.generation)
-            analyses, notes = self._analyses[work.generation]
+            (analyses, notes), reply = self._analyses[work.generation], "verdict"
             more = Unwritten(more.usual + notes.usual, more.most + notes.most)
-            self._samples(
-                work, prompts.verdict_prompt(rubric, question, candidate, analyses), "verdict", more
-            )
-        else:
-            prompt = prompts.verdict_prompt(rubric, question, candidate, None)
-            self._samples(work, prompt, "verdict with analysis", more)
+        for part in parts_of(rubric, self.judge):
+            self._samples(work, prompts.verdict_prompt(part, question, candidate, analyses), reply, more)
 
     def _analyse(self, generation: int) -> tuple[dict[str, str], Unwritten]:
         prompt, model = prompts.analysis_prompt(self._rubric, self.question), self.judge.model
@@ -68,14 +67,12 @@ class Verdicts:
         return dict.fromkeys(prompts.SHARED_ANALYSES, ""), Unwritten(min(usual, most), most)
 
     def _samples(self, work: AskModel, prompt: Prompt, reply: str, more: Unwritten) -> None:
-        count = self.judge.samples
-        answer = "" if self.judge.model.temperature == 0 else work.key
-        for sample in range(count):
-            self._call(prompt, f"{answer}#{sample}" if count > 1 else answer, work.generation, reply, more)
+        for trial in chain.from_iterable(trials_of(self.judge, work.key)):
+            self._call(prompt, trial, work.generation, reply, more)
 
     def _call(self, prompt: Prompt, trial: str, generation: int, reply: str, more: Unwritten) -> str | None:
         tally, model = self.tally, self.judge.model
-        key = digest("judge", prompt, model, trial, generation)
+        key = reply_key(prompt, self.judge, trial, generation)
         text = None if more.most else self.recorded(key)
         if tally.is_new(key):
             if text is None:

@@ -1,17 +1,16 @@
 """What a run is: its questions, its models and judges, and its attempts."""
 
-import zlib
-from base64 import b64decode
 from bisect import bisect_right
-from functools import lru_cache
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
 from cabbage_contracts.base import Digest, ModelName, Token, Value, digest
+from cabbage_contracts.bitmaps import holds
 from cabbage_contracts.calls import ModelSpec
 from cabbage_contracts.protocols import Protocol
 from cabbage_contracts.questions import JUDGED_TYPES, Question, QuestionType
+from cabbage_contracts.studies import Excerpt, Rewrite, Study
 from cabbage_contracts.teams import TeamSpec
 
 JudgeStyle = Literal["full", "simple"]
@@ -69,6 +68,10 @@ class JudgeSpec(Value):
     model: ModelSpec
     style: JudgeStyle = "full"
     samples: int = Field(1, ge=1, description="Above 1, the distribution is the frequency over that many.")
+    per_criterion: bool = Field(False, description="In the full style, one call for each criterion.")
+    trials: int = Field(
+        1, ge=1, le=100, description="Above 1, a verdict is the mean of that many, each paid for."
+    )
 
 
 class TaskPlan(Value):
@@ -122,12 +125,7 @@ class Generation(Value):
     )
 
     def covers(self, row: int) -> bool:
-        return self.rows is None or bool(_bitmap(self.rows)[row // 8] >> row % 8 & 1)
-
-
-@lru_cache(maxsize=64)
-def _bitmap(packed: str) -> bytes:
-    return zlib.decompress(b64decode(packed))
+        return self.rows is None or holds(self.rows, row)
 
 
 class RunSpec(Value):
@@ -148,6 +146,11 @@ class RunSpec(Value):
     teams: dict[ModelName, TeamSpec] = Field(default_factory=dict, description="The models that are teams.")
     imported: Digest | None = Field(None, description="Of answers made elsewhere; no model is asked for any.")
     skipped_answers: int = Field(0, description="Bad rows of imported tables that were left out on request.")
+    excerpt: Excerpt | None = Field(None, description="Where it has only some of an earlier run's questions.")
+    study: Study | None = None
+    rewrites: dict[ModelName, Rewrite] = Field(
+        default_factory=dict, description="The models that are rewrites."
+    )
 
     @property
     def run_id(self) -> str:
@@ -174,8 +177,24 @@ class RunSpec(Value):
         backwards = [metric for kind in kinds for metric in self.metrics(kind)][::-1]
         return list(dict.fromkeys(backwards))[::-1]
 
+    def caller_of(self, model: str) -> str | None:
+        """The model or team that this run asks for that model's answers. None if it only links them."""
+        if model in self.rewrites:
+            return self.rewrites[model].rewriter.name
+        return None if self.answers_from or self.imported else model
+
+    def asked(self) -> list[str]:
+        return sorted({caller for model in self.models if (caller := self.caller_of(model.name))})
+
+    def row_from(self, relative: "RunSpec", row: int) -> int | None:
+        """Where this run has the question that a parent or child of it has in that row."""
+        whole = relative.excerpt.row_there(row) if relative.excerpt else row
+        return self.excerpt.row_here(whole) if self.excerpt else whole
+
     def generation(self, model: str, row: int) -> int:
-        return next((g.number for g in self.generations if g.model == model and g.covers(row)), 0)
+        # A rewrite is judged with the same analyses as its original.
+        author = self.rewrites[model].of if model in self.rewrites else model
+        return next((g.number for g in self.generations if g.model == author and g.covers(row)), 0)
 
 
 class Slot(Value):

@@ -21,7 +21,7 @@ from cabbage_infra.bus.topology import has_work_to_give, withdraw_work
 from cabbage_infra.bus.worker import Lane
 from cabbage_infra.models.interface import StoppingError
 from cabbage_ingest.attempts import end_attempt
-from cabbage_ingest.dispatch import ask_judge, ask_model
+from cabbage_ingest.dispatch import ask_judge, ask_model, ask_rewriter
 from cabbage_ingest.importing.recording import score_imported
 from cabbage_ingest.inheritance import inherit_results
 from cabbage_ingest.ledger import Ledger
@@ -123,9 +123,11 @@ async def _dispatch(bus: Bus, ledger: Ledger, allowance: Allowance | None) -> No
         await inherit_results(bus, ledger, spec.answers_from)
 
     async def get_answers() -> None:
-        if spec.imported and not spec.answers_from:
+        if spec.answers_from:
+            await _together(ask_rewriter(bus, ledger, rewriter, allowance) for rewriter in spec.asked())
+        elif spec.imported:
             await score_imported(bus, ledger)
-        elif not spec.answers_from:
+        else:
             history = await run_history(bus)
             await _together(ask_model(bus, ledger, model, history, allowance) for model in spec.models)
         await _until_worked_off(

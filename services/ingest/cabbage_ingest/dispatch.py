@@ -10,7 +10,7 @@ from cabbage_contracts.calls import ModelSpec
 from cabbage_contracts.codec import UnreadableError, decode
 from cabbage_contracts.events import AnswerScored, AttemptStarted, RunPlanned
 from cabbage_contracts.runs import Attempt, RunSpec, Slot
-from cabbage_contracts.work import JudgeAnswer, ScoreAnswer
+from cabbage_contracts.work import AskModel, JudgeAnswer, ScoreAnswer
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.feeding import Feeder
 from cabbage_infra.bus.reader import LogReader, Stored
@@ -18,6 +18,7 @@ from cabbage_infra.bus.runs import last_life_event, question_page
 from cabbage_ingest.attempts import status_of
 from cabbage_ingest.ledger import Ledger
 from cabbage_ingest.prompts import ask
+from cabbage_ingest.rewriting import ask_rewrite
 
 _LOOK_SECONDS = 0.05
 _A_VERDICT = b'{"type":"answer.judged.'
@@ -27,9 +28,7 @@ async def ask_model(
     bus: Bus, ledger: Ledger, model: ModelSpec, history: Sequence[RunPlanned], allowance: Allowance | None
 ) -> None:
     """Each model has a lane and a feeder of its own, so none waits for another."""
-    spec, attempt = ledger.spec, ledger.attempt
-    asking = Feeder(bus, subjects.ASKING, subjects.lane_of(model.name), attempt, allowance)
-    scoring = Feeder(bus, subjects.SCORING, subjects.ONLY_LANE, attempt)
+    spec, attempt, asking = ledger.spec, ledger.attempt, _Asking(bus, ledger, model.name, allowance)
     await _let_earlier_runs_ask(bus, ledger, model, history)
     for number in range(len(spec.manifest.page_starts)):
         page = await question_page(bus, spec.manifest, number)
@@ -40,12 +39,43 @@ async def ask_model(
                 for question, slot in slots
                 if not ledger.was_tried(slot)
             ]
-            # An answer that is already in the log goes straight to scoring, and needs no runner.
-            recorded = await asyncio.gather(*(is_answered(bus, work.key) for work in lacking))
-            await scoring.feed([to_score(attempt, w.slot, w.key) for w in compress(lacking, recorded)])
-            # A halted model is asked nothing more, but what it answered for other runs still counts.
-            if not ledger.is_halted(model.name):
-                await asking.feed([w for w, is_there in zip(lacking, recorded, strict=True) if not is_there])
+            await asking.feed(lacking)
+
+
+async def ask_rewriter(bus: Bus, ledger: Ledger, rewriter: str, allowance: Allowance | None) -> None:
+    """For the answers that the run has already inherited."""
+    spec, attempt, asking = ledger.spec, ledger.attempt, _Asking(bus, ledger, rewriter, allowance)
+    rewrites = {name: each.of for name, each in spec.rewrites.items() if each.rewriter.name == rewriter}
+    async with LogReader(bus, subjects.OUTCOMES, subjects.run_log("judge", attempt.run)) as reader:
+        async for events in reader.events():
+            lacking, unusable = [], []
+            for original in (e for e in events if isinstance(e, AnswerScored) and e.slot.is_in(spec)):
+                names = (name for name, of in rewrites.items() if of == original.slot.model)
+                slots = (original.slot.model_copy(update={"model": name}) for name in names)
+                for slot in (slot for slot in slots if not ledger.was_tried(slot)):
+                    if work := ask_rewrite(spec, attempt, original, slot):
+                        lacking.append(work.model_copy(update={"failed_before": ledger.failed_before(slot)}))
+                    else:
+                        unusable.append(to_score(attempt, slot, original.answer_key))
+            await asking.scoring.feed(unusable)
+            await asking.feed(lacking)
+
+
+class _Asking:
+    def __init__(self, bus: Bus, ledger: Ledger, model: str, allowance: Allowance | None) -> None:
+        self._bus, self._ledger, self._model = bus, ledger, model
+        self._asking = Feeder(bus, subjects.ASKING, subjects.lane_of(model), ledger.attempt, allowance)
+        self.scoring = Feeder(bus, subjects.SCORING, subjects.ONLY_LANE, ledger.attempt)
+
+    async def feed(self, lacking: Sequence[AskModel]) -> None:
+        # An answer that is already in the log goes straight to scoring, and needs no runner.
+        recorded = await asyncio.gather(*(is_answered(self._bus, work.key) for work in lacking))
+        await self.scoring.feed([to_score(w.attempt, w.slot, w.key) for w in compress(lacking, recorded)])
+        # A halted model is asked nothing more, but what it answered for other runs still counts.
+        if not self._ledger.is_halted(self._model):
+            await self._asking.feed(
+                [w for w, is_there in zip(lacking, recorded, strict=True) if not is_there]
+            )
 
 
 async def ask_judge(

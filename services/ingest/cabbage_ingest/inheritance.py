@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cabbage_contracts import subjects
 from cabbage_contracts.events import AnswerJudged, AnswerScored, AttemptEnded, Event, WorkFailed
-from cabbage_contracts.runs import Attempt, RunSpec
+from cabbage_contracts.runs import Attempt, RunSpec, Slot
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.reader import LogReader
 from cabbage_infra.bus.runs import last_life_event, planned_run
@@ -52,15 +52,25 @@ def _inherited(ledger: Ledger, parent: RunSpec, last: Attempt | None, events: li
     spec, attempt = ledger.spec, ledger.attempt
     same_judges = {j.model.name for j in spec.judges if j in parent.judges and spec.rubrics == parent.rubrics}
     for event in events:
-        if not isinstance(event, AnswerScored | AnswerJudged | WorkFailed) or not event.slot.is_in(spec):
+        if not isinstance(event, AnswerScored | AnswerJudged | WorkFailed):
+            continue
+        if not (slot := _slot_in(spec, parent, event.slot)):
             continue
         judge = None if isinstance(event, AnswerScored) else event.judge
-        if (judge and judge not in same_judges) or ledger.has(event.slot, judge):
+        if (judge and judge not in same_judges) or ledger.has(slot, judge):
             continue
-        own = {"run": attempt.run, "cause": event.id, "at": now()}
+        own = {"run": attempt.run, "cause": event.id, "at": now(), "slot": slot}
+        moved_id = event.id.replace(f":{event.slot.label}", f":{slot.label}", 1)
         if not isinstance(event, WorkFailed):
-            yield event.model_copy(update=own | {"id": event.id.replace(event.run, attempt.run)})
+            yield event.model_copy(update=own | {"id": moved_id.replace(event.run, attempt.run)})
         # A failure is handed down only where the child won't try again itself.
         elif event.attempt == last and (judge is None or spec.accepted_missing):
-            own_id = event.id.replace(event.attempt.label, attempt.label)
+            own_id = moved_id.replace(event.attempt.label, attempt.label)
             yield event.model_copy(update=own | {"id": own_id, "attempt": attempt})
+
+
+def _slot_in(child: RunSpec, parent: RunSpec, slot: Slot) -> Slot | None:
+    if not slot.is_in(parent) or (row := child.row_from(parent, slot.row)) is None:
+        return None
+    moved = slot if row == slot.row else slot.model_copy(update={"row": row})
+    return moved if moved.is_in(child) else None

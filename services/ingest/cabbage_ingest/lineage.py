@@ -1,10 +1,9 @@
 """How a new run relates to earlier ones: its generations of keys, and its parent."""
 
-import zlib
-from base64 import b64encode
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from cabbage_contracts.bitmaps import packed
 from cabbage_contracts.events import RunPlanned
 from cabbage_contracts.questions import QuestionType
 from cabbage_contracts.runs import Generation, JudgeSpec, Rubric, RunSpec
@@ -87,15 +86,14 @@ def _names(spec: RunSpec) -> set[str]:
 
 
 def _packed(spec: RunSpec, rows: int) -> str | None:
-    if rows == all_rows(spec):
-        return None
-    return b64encode(zlib.compress(rows.to_bytes(spec.manifest.size // 8 + 1, "little"))).decode()
+    return None if rows == all_rows(spec) else packed(rows, spec.manifest.size)
 
 
 def _extends(spec: RunSpec, earlier: RunSpec) -> bool:
     return (
         (earlier.manifest, earlier.seed, earlier.protocol) == (spec.manifest, spec.seed, spec.protocol)
         and earlier.imported == spec.imported
+        and not earlier.study
         and earlier.repeats <= spec.repeats
         and all(model in spec.models for model in earlier.models)
         and all(spec.teams.get(name) == team for name, team in earlier.teams.items())

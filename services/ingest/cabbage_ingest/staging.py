@@ -1,6 +1,5 @@
 """Reading, sampling and checking a run's questions on disk, before anything is published or paid for."""
 
-import hashlib
 import json
 import sqlite3
 from array import array
@@ -12,19 +11,17 @@ from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 
-from cabbage_contracts.base import digest
 from cabbage_contracts.questions import Image, Question, QuestionType
 from cabbage_contracts.runs import Manifest, PlannedQuestion, TaskPlan
 from cabbage_ingest.clusters import clusters_of, likeness, ties_of
 from cabbage_ingest.image_intake import ImageIntake, image_problem
 from cabbage_ingest.images import BadImageError
+from cabbage_ingest.manifests import ManifestDraft, sample_rank
 from cabbage_ingest.reading import Finding
 from cabbage_ingest.rows import Given, ImageFile, Notice, Problem, Row
 from cabbage_ingest.spooled_images import Recall, noted
 from cabbage_ingest.tasks import Task
 
-_PAGE_ROWS = 100
-_PAGE_BYTES = 600_000
 # Their embedded images are all in memory together.
 _ROWS_AT_ONCE = 16
 
@@ -146,21 +143,10 @@ class Staging:
         return plans
 
     def manifest(self, without: tuple[str, ...]) -> Manifest:
-        content = hashlib.sha256()
-        page_starts: list[int] = []
-        page_bytes = 0
+        draft = ManifestDraft()
         for row, task, line, question in self._chosen():
-            encoded = question.encode()
-            content.update(json.dumps([task, line, self._clusters[row]]).encode() + encoded)
-            page_bytes += len(encoded)
-            if not page_starts or row - page_starts[-1] >= _PAGE_ROWS or page_bytes > _PAGE_BYTES:
-                page_starts.append(row)
-                page_bytes = len(encoded)
-        return Manifest(
-            digest=digest(content.hexdigest(), page_starts),
-            tasks=tuple(self.plans(without)),
-            page_starts=tuple(page_starts),
-        )
+            draft.add(task, line, self._clusters[row], question)
+        return draft.finished(self.plans(without))
 
     def pages(self, manifest: Manifest) -> Iterator[tuple[PlannedQuestion, ...]]:
         for _, page in groupby(self._chosen(), key=lambda chosen: manifest.page_of(chosen[0])):
@@ -259,7 +245,7 @@ def _taken(
 
 def _spooled(place: int, row: Row, seed: int) -> tuple[object, ...]:
     question = row.question
-    rank = digest(seed, question.id, question.text)[:16]
+    rank = sample_rank(question, seed)
     body = question.model_dump_json(exclude_defaults=True)
     given, absent = (json.dumps(some) if some else None for some in (row.given, row.absent_images))
     return place, rank, row.line, question.type, body, noted(row.image_files), given, absent

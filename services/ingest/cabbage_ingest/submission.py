@@ -5,8 +5,7 @@ from importlib.metadata import version
 
 from cabbage_contracts import subjects
 from cabbage_contracts.events import QuestionsIngested, RunPlanned
-from cabbage_contracts.questions import Question
-from cabbage_contracts.runs import Manifest, RunSpec
+from cabbage_contracts.runs import Manifest, PlannedQuestion, RunSpec
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.runs import question_page
 from cabbage_ingest import lineage
@@ -22,7 +21,8 @@ async def with_generations(
     for earlier in (run.spec for run in history if run.fresh and lineage.shares_a_model(spec, run.spec)):
         manifest = earlier.manifest
         if manifest.digest not in shared_rows:
-            shared_rows[manifest.digest] = await staging.rows_among(_questions(bus, manifest))
+            asked = (planned.question async for planned in questions_of(bus, manifest))
+            shared_rows[manifest.digest] = await staging.rows_among(asked)
         if rows := shared_rows[manifest.digest]:
             renewals.append(lineage.Renewal(earlier, rows))
     if not (fresh or renewals):
@@ -38,21 +38,27 @@ async def with_generations(
 
 
 async def publish_questions(bus: Bus, spec: RunSpec, staging: Staging) -> None:
-    manifest, run = spec.manifest, spec.run_id
+    if not await has_questions(bus, spec.manifest):
+        for number, questions in enumerate(staging.pages(spec.manifest)):
+            await publish_page(bus, spec, number, questions)
+
+
+async def has_questions(bus: Bus, manifest: Manifest) -> bool:
     last_page = subjects.question_page(manifest.digest, len(manifest.page_starts) - 1)
-    if (await bus.last_raw(subjects.QUESTIONS, last_page))[0]:
-        return
-    for number, questions in enumerate(staging.pages(manifest)):
-        page = QuestionsIngested(
-            id=f"questions:{manifest.digest[:16]}:{number}",
-            run=run,
-            cause=None,
-            at=now(),
-            manifest=manifest.digest,
-            page=number,
-            questions=questions,
-        )
-        await bus.append(page, after=0)
+    return bool((await bus.last_raw(subjects.QUESTIONS, last_page))[0])
+
+
+async def publish_page(bus: Bus, spec: RunSpec, number: int, questions: Sequence[PlannedQuestion]) -> None:
+    page = QuestionsIngested(
+        id=f"questions:{spec.manifest.digest[:16]}:{number}",
+        run=spec.run_id,
+        cause=None,
+        at=now(),
+        manifest=spec.manifest.digest,
+        page=number,
+        questions=tuple(questions),
+    )
+    await bus.append(page, after=0)
 
 
 async def publish_run(bus: Bus, spec: RunSpec, history: Sequence[RunPlanned], fresh: bool = False) -> None:
@@ -78,7 +84,7 @@ async def _is_finished(bus: Bus, renewals: Sequence[lineage.Renewal], history: S
     ]
 
 
-async def _questions(bus: Bus, manifest: Manifest) -> AsyncIterator[Question]:
+async def questions_of(bus: Bus, manifest: Manifest) -> AsyncIterator[PlannedQuestion]:
     for number in range(len(manifest.page_starts)):
         for planned in (await question_page(bus, manifest, number)).questions:
-            yield planned.question
+            yield planned

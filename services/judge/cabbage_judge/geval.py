@@ -1,11 +1,10 @@
 """G-Eval: the calls behind one verdict. Each is recorded by itself, so a crash repeats none that finished."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from cabbage_contracts import subjects
-from cabbage_contracts.base import digest
 from cabbage_contracts.calls import Prompt
 from cabbage_contracts.events import AnswerJudged, CriterionScore, JudgeReplied
 from cabbage_contracts.protocols import RULES
@@ -15,8 +14,16 @@ from cabbage_infra.bus.client import now
 from cabbage_infra.models.interface import CallError, ModelRequest
 from cabbage_infra.paid_calls import PaidCalls
 from cabbage_judge import prompts
+from cabbage_judge.calls import parts_of, reply_key, trials_of
 from cabbage_judge.distributions import candidates_at, from_scores
-from cabbage_judge.verdicts import StatedScore, criterion_score, read_bare_score, read_prose, read_scores
+from cabbage_judge.verdicts import (
+    StatedScore,
+    criterion_score,
+    mean_score,
+    read_bare_score,
+    read_prose,
+    read_scores,
+)
 
 # From a reply's text to its scores by criterion; None if it is unreadable.
 ReadScores = Callable[[str], dict[str, StatedScore] | None]
@@ -39,7 +46,8 @@ class Judging:
         self._reply_keys: list[str] = []
 
     async def verdict(self) -> AnswerJudged:
-        work, criteria, text = self.work, self._rubric.criteria, ""
+        work, criteria = self.work, self._rubric.criteria
+        texts: list[str] = []
         if work.candidate is None:
             scores = [
                 CriterionScore(criterion=c.name, distribution=from_scores([1]), method="unusable")
@@ -48,7 +56,7 @@ class Judging:
         elif self._judge.style == "simple":
             scores = [await self._simple_score(criterion, work.candidate) for criterion in criteria]
         else:
-            scores, text = await self._full_scores(work.candidate)
+            scores, texts = await self._full_scores(work.candidate)
         return AnswerJudged(
             id=f"judged:{work.attempt.run}:{work.slot.label}:{work.judge}",
             run=work.attempt.run,
@@ -59,34 +67,41 @@ class Judging:
             style=self._judge.style,
             rubric=self._rubric.name,
             scores=tuple(scores),
-            analysis=read_prose(text, "candidate_analysis"),
-            review=read_prose(text, "review"),
+            analysis=_prose(texts[:1], "candidate_analysis"),
+            review=_prose(texts, "review"),
             reply_keys=tuple(self._reply_keys),
         )
 
-    async def _full_scores(self, candidate: str) -> tuple[list[CriterionScore], str]:
-        criteria = self._rubric.criteria
+    async def _full_scores(self, candidate: str) -> tuple[list[CriterionScore], list[str]]:
         analyses = await self._analyses() if RULES[self.spec.protocol].shares_analyses else None
-        prompt = prompts.verdict_prompt(self._rubric, self._question, candidate, analyses)
-        first, stated = await self._samples(prompt, partial(_read_verdict, criteria))
-        text = first.reply.text
-        scores = [
-            criterion_score(
-                c.name,
-                stated[c.name],
-                first.candidates.get(c.name, ()),
-                read_prose(text, prompts.analysis_key(c)),
-            )
-            for c in criteria
-        ]
-        return scores, text
+        scores, texts = [], []
+        for part in parts_of(self._rubric, self._judge):
+            prompt = prompts.verdict_prompt(part, self._question, candidate, analyses)
+            of_part, text = await self._scores(prompt, part.criteria, partial(_read_verdict, part.criteria))
+            scores += of_part
+            texts.append(text)
+        return scores, texts
 
     async def _simple_score(self, criterion: Criterion, candidate: str) -> CriterionScore:
         prompt = prompts.simple_prompt(self._rubric, criterion, self._question, candidate)
-        first, stated = await self._samples(prompt, partial(_read_digit, criterion))
-        return criterion_score(
-            criterion.name, stated[criterion.name], first.candidates.get(criterion.name, ()), None
-        )
+        (score,), _ = await self._scores(prompt, (criterion,), partial(_read_digit, criterion))
+        return score
+
+    async def _scores(
+        self, prompt: Prompt, criteria: Sequence[Criterion], read: ReadScores
+    ) -> tuple[list[CriterionScore], str]:
+        """Over all trials, with the text of the first reply."""
+        trials = [await self._samples(prompt, read, names) for names in trials_of(self._judge, self.work.key)]
+        text = trials[0][0].reply.text
+        scores = []
+        for c in criteria:
+            reasoning = read_prose(text, prompts.analysis_key(c))
+            each = [
+                criterion_score(c.name, stated[c.name], first.candidates.get(c.name, ()), reasoning)
+                for first, stated in trials
+            ]
+            scores.append(mean_score(each))
+        return scores, text
 
     async def _analyses(self) -> dict[str, str]:
         """Its key leaves out the candidate, so all models and repeats share one."""
@@ -94,17 +109,11 @@ class Judging:
         replied = await self._reply(prompt, _read_analyses, trial="", want_logprobs=False)
         return {key: read_prose(replied.reply.text, key) or "" for key in prompts.SHARED_ANALYSES}
 
-    async def _samples(self, prompt: Prompt, read: ReadScores) -> tuple[JudgeReplied, dict[str, list[int]]]:
+    async def _samples(
+        self, prompt: Prompt, read: ReadScores, names: Sequence[str]
+    ) -> tuple[JudgeReplied, dict[str, list[int]]]:
         """The first reply, and by criterion the score that each reply stated."""
-        count = self._judge.samples
-        # At temperature 0 the same words get the same verdict, whoever wrote them.
-        answer = "" if self._judge.model.temperature == 0 else self.work.key
-        replies = [
-            await self._reply(
-                prompt, read, f"{answer}#{sample}" if count > 1 else answer, want_logprobs=count == 1
-            )
-            for sample in range(count)
-        ]
+        replies = [await self._reply(prompt, read, name, want_logprobs=len(names) == 1) for name in names]
         stated: dict[str, list[int]] = {}
         for replied in replies:
             if (scores := read(replied.reply.text)) is None:
@@ -114,11 +123,10 @@ class Judging:
         return replies[0], stated
 
     async def _reply(self, prompt: Prompt, read: ReadScores, trial: str, want_logprobs: bool) -> JudgeReplied:
-        model = self._judge.model
-        key = digest("judge", prompt, model, trial, self._generation)
+        key = reply_key(prompt, self._judge, trial, self._generation)
         self._reply_keys.append(key)
         request = ModelRequest(
-            model,
+            self._judge.model,
             prompt,
             want_logprobs=want_logprobs,
             may_probe=True,
@@ -160,6 +168,11 @@ class Judging:
                 raise CallError("bad_verdict", _complaint(fault, cap))
             model = request.model.model_copy(update={"max_tokens": cap * 2 if fault == "cut_off" else cap})
             request = replace(request, model=model, seed=request.seed + 1)
+
+
+def _prose(texts: Sequence[str], key: str) -> str | None:
+    found = [prose for text in texts if (prose := read_prose(text, key)) is not None]
+    return "\n".join(found) if found else None
 
 
 def _complaint(fault: str, max_tokens: int) -> str:

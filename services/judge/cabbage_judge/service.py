@@ -4,7 +4,7 @@ from cabbage_contracts import subjects
 from cabbage_contracts.codec import UnreadableError
 from cabbage_contracts.events import AnswerGiven, AnswerScored
 from cabbage_contracts.questions import Question
-from cabbage_contracts.runs import MATCH_METRICS
+from cabbage_contracts.runs import MATCH_METRICS, RunSpec
 from cabbage_contracts.work import JudgeAnswer, ScoreAnswer
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.runs import RunLookup
@@ -25,7 +25,7 @@ def scoring_lane(bus: Bus, runs: RunLookup) -> Lane[ScoreAnswer]:
         question = (await runs.question(spec.manifest, work.slot.row)).question
         try:
             given = await recorded_call(bus, subjects.ANSWERS, subjects.answer(work.key), AnswerGiven)
-            scored = scored_event(work, question, given)
+            scored = scored_event(spec, work, question, given)
         except CallError as error:
             await record_failure(bus, work, error)
             return
@@ -46,9 +46,14 @@ def judging_lane(bus: Bus, runs: RunLookup, judge: str, calls: PaidCalls, slots:
     return Lane(subjects.JUDGING, subjects.lane_of(judge), JudgeAnswer, give_verdict, slots)
 
 
-def scored_event(work: ScoreAnswer, question: Question, given: AnswerGiven | None) -> AnswerScored:
-    asked = (work.slot.model, work.slot.repeat, sorted(question.options))
-    if given is None or (given.model.name, given.repeat, sorted(given.options)) != asked:
+def scored_event(
+    spec: RunSpec, work: ScoreAnswer, question: Question, given: AnswerGiven | None
+) -> AnswerScored:
+    rewrite = spec.rewrites.get(work.slot.model)
+    # An unusable answer stands for its own rewrites.
+    authors = (rewrite.rewriter.name, rewrite.of) if rewrite else (work.slot.model,)
+    asked = (work.slot.repeat, sorted(question.options))
+    if given is None or given.model.name not in authors or (given.repeat, sorted(given.options)) != asked:
         raise CallError(
             "storage", "The runner reported an answer that the log doesn't hold for this question."
         )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from cabbage_contracts.base import well_formed
 from cabbage_contracts.calls import Candidate
@@ -60,3 +61,12 @@ def criterion_score(
         method="logprobs" if weighted else "sampled" if len(stated) > 1 else "stated",
         reasoning=reasoning,
     )
+
+
+def mean_score(trials: Sequence[CriterionScore]) -> CriterionScore:
+    """It counts as stated if any trial does."""
+    if len(trials) == 1:
+        return trials[0]
+    distribution = tuple(map(fmean, zip(*(trial.distribution for trial in trials), strict=True)))
+    method = "stated" if any(trial.method == "stated" for trial in trials) else trials[0].method
+    return trials[0].model_copy(update={"distribution": distribution, "method": method})

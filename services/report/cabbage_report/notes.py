@@ -10,6 +10,7 @@ from cabbage_contracts.protocols import RULES
 from cabbage_contracts.runs import RunSpec
 from cabbage_report.queries import View
 from cabbage_report.results import Result
+from cabbage_report.self_judging import own_models
 from cabbage_report.spend import linked_by
 from cabbage_report.tables import (
     answers,
@@ -41,6 +42,11 @@ _NOT_GIVEN = ": the imported file has no answer for those questions."
 
 
 def notes_on(connection: Connection, view: View, results: Sequence[Result]) -> Iterator[str]:
+    if study := view.spec.study:
+        yield (
+            f"This run is part of the {study.name} study of run {study.of}. "
+            f"`cabbage study {study.name} {view.run}` shows its findings."
+        )
     if view.spec.imported:
         yield (
             "The answers were made elsewhere and only scored here: "
@@ -66,6 +72,15 @@ def notes_on(connection: Connection, view: View, results: Sequence[Result]) -> I
     yield from _changes_of_model(connection, view)
     if count := connection.scalar(select(func.count()).where(quarantine.c.subject.endswith(f".{view.run}"))):
         yield f"Messages of this run in quarantine: {count}. `cabbage status {view.run}` shows them."
+
+
+def notes_on_calls(connection: Connection, view: View, is_whole: bool) -> Iterator[str]:
+    """Those that hold for a study too, which has its own way with unusable answers."""
+    if not is_whole:
+        yield from _why_missing(connection, view)
+    yield from _judging(connection, view)
+    yield from _learnt(connection, view)
+    yield from _changes_of_model(connection, view)
 
 
 def halts_of(connection: Connection, run: str) -> Sequence[Row[*tuple[Any, ...]]]:
@@ -95,7 +110,11 @@ def _why_missing(connection: Connection, view: View) -> Iterator[str]:
         yield f"This is run {spec.answers_from} as it stood."
     elif spec.accepted_missing:
         yield f"This is run {spec.answers_from} as it stood. That run paid for the calls, and can be resumed."
-    elif spec.answers_from and not spec.imported and _answer_count(connection, run) < spec.planned_answers:
+    elif (
+        spec.answers_from
+        and not (spec.imported or spec.study)
+        and _answer_count(connection, run) < spec.planned_answers
+    ):
         yield f"Rejudging asks for no answers. To get them, finish run {spec.answers_from} and rejudge it."
 
     f = failures.c
@@ -169,18 +188,18 @@ def _judging(connection: Connection, view: View) -> Iterator[str]:
                 f"{counts[method]} {words}" for method, words in _METHODS.items() if counts[method]
             )
             style = " in the simple style" if judge.style == "simple" else ""
+            style += " with a prompt for each criterion" * judge.per_criterion
+            style += f", each the mean of {judge.trials} trials" * (judge.trials > 1)
             mixed = " Its means mix these methods." if len(counts) > 1 else ""
             yield f"Verdicts of {name}{style}: {counted}.{mixed}"
-        yield from _self_judging(view.spec, name)
+        if not (view.spec.study and view.spec.study.name == "arena"):
+            yield from _self_judging(view.spec, name)
 
 
 def _self_judging(spec: RunSpec, judge: str) -> Iterator[str]:
-    teams = [
-        name
-        for name, team in spec.teams.items()
-        if any(seat.startswith("answerer") and model.name == judge for seat, model in team.seats.items())
-    ]
-    if any(model.name == judge for model in spec.models):
+    own = own_models(spec, judge)
+    teams = [name for name in own if name != judge]
+    if judge in own:
         yield f"{judge} judges its own answers, which may flatter it."
     if teams:
         which = listed(teams) if len(teams) == 1 or len(teams) < len(spec.teams) else "every team"

@@ -62,7 +62,7 @@ async def score_imported(bus: Bus, ledger: Ledger) -> None:
     absent = CallError("not_given", "The imported files hold no answer to these questions.")
     places = product(range(spec.manifest.size), spec.models, range(1, spec.repeats + 1))
     slots = (Slot(row=row, model=model.name, repeat=repeat) for row, model, repeat in places)
-    lacking = (to_score(attempt, slot, _key(spec, slot)) for slot in slots if not ledger.has(slot))
+    lacking = (to_score(attempt, slot, imported_key(spec, slot)) for slot in slots if not ledger.has(slot))
     while batch := list(islice(lacking, _AT_ONCE)):
         given = await asyncio.gather(*(is_answered(bus, work.key) for work in batch))
         await scoring.feed(list(compress(batch, given)))
@@ -72,12 +72,15 @@ async def score_imported(bus: Bus, ledger: Ledger) -> None:
         await asyncio.gather(*(record_failure(bus, work, absent) for work in missing))
 
 
-def _key(spec: RunSpec, slot: Slot) -> str:
+def imported_key(spec: RunSpec, slot: Slot) -> str:
+    if excerpt := spec.excerpt:
+        there = slot.model_copy(update={"row": excerpt.row_there(slot.row)})
+        return digest("imported", excerpt.manifest, spec.imported, there)
     return digest("imported", spec.manifest.digest, spec.imported, slot)
 
 
 def _answer(spec: RunSpec, slot: Slot, given: Given) -> AnswerGiven:
-    key = _key(spec, slot)
+    key = imported_key(spec, slot)
     return AnswerGiven(
         id=f"answer:{key}",
         run=spec.run_id,

@@ -1,6 +1,6 @@
 """Means and correlations with their uncertainty, where questions are the sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite, sqrt
 
 import numpy as np
@@ -24,6 +24,9 @@ class Estimate:
     @property
     def differs_from_zero(self) -> bool:
         return self.ci95 is not None and not self.ci95[0] <= 0 <= self.ci95[1]
+
+    def within(self, low: float, high: float) -> "Estimate":
+        return replace(self, ci95=self.ci95 and (max(self.ci95[0], low), min(self.ci95[1], high)))
 
     def cell(self, sign: str = "+") -> str:
         return "-" if self.mean is None else f"{self.mean:{sign}z.3f}"
