@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from cabbage_contracts.questions import JUDGED_TYPES
 from cabbage_report.comparing.changes import Change
 from cabbage_report.comparing.matching import Matching
 from cabbage_report.comparing.standings import Standing
@@ -34,7 +35,7 @@ def notes_on_runs(first: View, second: View, matched: Matching, changes: Sequenc
         )
     judges = [{judge for _, judge in view.spec.all_metrics() if judge} for view in (first, second)]
     for view, other, own in ((first, second, judges[0] - judges[1]), (second, first, judges[1] - judges[0])):
-        for judge in sorted(own):
+        for judge in sorted(own) if other.spec.manifest.count(JUDGED_TYPES) else ():
             yield (
                 f"Only {view.run} was judged by {judge}, and different judges' scores are never compared. "
                 f"`cabbage rejudge {other.run} --judge {judge}` makes a run to compare with it."

@@ -29,7 +29,7 @@ _KINDS = {
 }
 _ORDER = ("data", "prompts", "protocol", "judging", "models", "parameters")
 # A part that only one run has is told by its name alone.
-_NAMED = ("tasks", "models", "judges", "teams", "rubrics")
+NAMED = ("tasks", "models", "judges", "teams", "rubrics")
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,9 @@ def changes_between(connection: Connection, first: View, second: View) -> list[C
     found = []
     for name in one:
         kind, a, b = _KINDS.get(name, "parameters"), one[name], other[name]
-        if name in _NAMED and a.keys() != b.keys():
+        if name in NAMED and a.keys() != b.keys():
             found.append(Change(kind, name, sorted(a), sorted(b)))
-        if name in (*_NAMED, "served_as"):
+        if name in (*NAMED, "served_as"):
             a, b = ({key: each[key] for key in a if key in b} for each in (a, b))
         found += [Change(kind, *leaf) for leaf in _differing(name, a, b)]
     return sorted(found, key=lambda change: _ORDER.index(change.kind))

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cabbage_report.comparing.changes import shown
+from cabbage_contracts.questions import LETTERS
+from cabbage_report.comparing.changes import NAMED, shown
 from cabbage_report.grids import Grid, grid_of
 from cabbage_report.studies.estimates import p_cell
 from cabbage_report.visible_text import visible
@@ -14,7 +15,8 @@ _Record = Mapping[str, Any]
 _LEGEND = (
     "Differences are paired by question. Each interval stands alone; p is Holm-corrected over all the "
     "pairs of its task and metric. A rank is 1 plus the number of models that are better at p < 0.05. "
-    '"Not shown" does not mean equal: the interval says how far apart they may be.'
+    '"Not shown" does not mean equal: the interval says how far apart they may be. '
+    "Wins count the questions on which each did better."
 )
 _WIDTH = 36
 
@@ -32,71 +34,86 @@ def title_of(task: str, judge: str | None) -> str:
 
 def tables_of(data: _Record) -> Iterator[Grid]:
     if changes := data["differences"]:
-        yield grid_of(
-            "What differed", [_change(each) for each in changes], labels=("in", "what", "first", "second")
-        )
-    pairs, tables = grouped(data["pairs"], "task", "judge"), []
+        rows = [row for change in changes for row in _change(change)]
+        yield grid_of("What differed", rows, labels=("in", "what", "first", "second"))
+    pairs, tags, tables = grouped(data["pairs"], "task", "judge"), _tags(data), []
     for place, ranks in grouped(data["ranks"], "task", "judge").items():
         title = title_of(*place)
-        tables.append(grid_of(f"{title}: ranks", [_rank(row) for row in ranks], labels=("group",)))
+        tables.append(grid_of(title, [_rank(row, tags) for row in ranks], labels=("group", "as")))
         if place in pairs:
-            rows = [_pair(pair) for pair in pairs[place]]
-            tables.append(grid_of(f"{title}: a - b", rows, labels=("group", "a", "b")))
+            counted = len({row["questions"] for row in (*ranks, *pairs[place])}) > 1
+            rows = [_pair(pair, tags, counted) for pair in pairs[place]]
+            tables.append(grid_of(f"{title}: differences", rows, labels=("group", "pair")))
     yield from tables[:-1]
     yield from (replace(last, legend=_LEGEND) for last in tables[-1:])
     for of_task in grouped(data["pairs"], "task").values():
         if listed := [pair for pair in of_task if pair["disagreements"]]:
-            yield _disagreements(listed[0], others=len(listed) > 1)
+            yield _disagreements(listed[0], tags, others=len(listed) > 1)
 
 
-def _change(change: _Record) -> dict[str, str]:
+def _tags(data: _Record) -> dict[str, str]:
+    """Letters for the models, since two names leave a terminal no room for the figures."""
+    names = dict.fromkeys(row["name"] for row in data["ranks"])
+    tags = {name: LETTERS[at % 26] + str(at // 26 or "") for at, name in enumerate(names)}
+    return {pair["b"]: tags[pair["a"]] for pair in data["pairs"] if pair["same_answers"]} | tags
+
+
+def _change(change: _Record) -> Iterator[dict[str, str]]:
+    kind, what = change["kind"], change["what"]
+    if what in NAMED:
+        for name in sorted({*change["a"]} ^ {*change["b"]}):
+            first, second = ("yes" if name in change[side] else "no" for side in "ab")
+            yield {"in": kind, "what": f"{what}.{name}", "first": first, "second": second}
+        return
     a, b = shown(change["a"]), shown(change["b"])
     # Two long texts are shown from where they part.
     parting = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-    start = max(parting - 10, 0) if max(len(a), len(b)) > 2 * _WIDTH else 0
-    first, second = (_cut("..." * bool(start) + text[start:], 2 * _WIDTH) for text in (a, b))
-    return {"in": change["kind"], "what": change["what"], "first": first, "second": second}
+    start = max(parting - 10, 0) if max(len(a), len(b)) > _WIDTH else 0
+    first, second = (_cut("..." * bool(start) + text[start:], _WIDTH) for text in (a, b))
+    yield {"in": kind, "what": what, "first": first, "second": second}
 
 
-def _rank(row: _Record) -> dict[str, str]:
+def _rank(row: _Record, tags: Mapping[str, str]) -> dict[str, str]:
     return {
         "group": row["group"] or "",
         "metric": row["metric"],
         "rank": str(row["rank"] or "-"),
         "model": row["name"],
+        "as": tags[row["name"]],
         "score": "-" if row["mean"] is None else f"{row['mean']:.{2 if row['judge'] else 3}f}",
         "questions": f"{row['questions']:,}",
         "missing": f"{row['missing']:,}" if row["missing"] else "",
     }
 
 
-def _pair(pair: _Record) -> dict[str, str]:
+def _pair(pair: _Record, tags: Mapping[str, str], counted: bool) -> dict[str, str]:
     signed, same = f"+z.{2 if pair['judge'] else 3}f", pair["same_answers"]
-    better = "not shown" if not pair["significant"] else "a" if pair["difference"] > 0 else "b"
+    a, b = tags[pair["a"]], tags[pair["b"]]
+    better = "not shown" if not pair["significant"] else a if pair["difference"] > 0 else b
     return {
         "group": pair["group"] or "",
         "metric": pair["metric"],
-        "a": pair["a"],
-        "b": pair["b"],
+        "pair": f"{a} - {b}",
         "difference": format(pair["difference"], signed),
         "95% interval": "-" if same else " to ".join(format(end, signed) for end in pair["ci95"]),
         "p": "-" if same else p_cell(pair["p"]),
         "better": "same answers" if same else better,
-        "questions": f"{pair['questions']:,}",
-        "a wins": f"{pair['a_better']:,}",
-        "b wins": f"{pair['b_better']:,}",
+        "wins": f"{pair['a_better']:,}:{pair['b_better']:,}",
+        "questions": f"{pair['questions']:,}" * counted,
         "shared answers": f"{pair['shared_answers']:,}" if pair["shared_answers"] else "",
     }
 
 
-def _disagreements(pair: _Record, others: bool) -> Grid:
+def _disagreements(pair: _Record, tags: Mapping[str, str], others: bool) -> Grid:
+    said = {side: f"{tags[pair[side]]} said" for side in "ab"}
+    digits = ".1f" if pair["judge"] else ".2g"
     rows = [
         {
             "id": _cut(each["id"], _WIDTH),
             "question": _cut(each["question"], _WIDTH),
             "key": _cut("; ".join(each["key"]), _WIDTH // 2),
-            **{f"{side} said": _usual(each[f"answers_{side}"]) for side in "ab"},
-            **{f"{side} scored": f"{each[f'score_{side}']:.2f}" for side in "ab"},
+            **{name: _usual(each[f"answers_{side}"]) for side, name in said.items()},
+            "scores": f"{each['score_a']:{digits}}:{each['score_b']:{digits}}",
         }
         for each in pair["disagreements"]
     ]
@@ -106,8 +123,8 @@ def _disagreements(pair: _Record, others: bool) -> Grid:
         f"These are {len(rows):,} of {count:,}; --disagreements all lists every one." * (count > len(rows)),
         "--model and --metric choose another pair." * others,
     ]
-    title = f"Where {pair['a']} (a) and {pair['b']} (b) disagree: {where}"
-    return grid_of(title, rows, " ".join(filter(None, legend)), ("id", "question", "key", "a said", "b said"))
+    title = f"Where {pair['a']} and {pair['b']} disagree: {where}"
+    return grid_of(title, rows, " ".join(filter(None, legend)), ("id", "question", "key", *said.values()))
 
 
 def _usual(answers: Sequence[str | None]) -> str:
