@@ -9,6 +9,7 @@ from cabbage_contracts.allowances import Allowance
 from cabbage_contracts.base import Digest, ModelName, Token, Value, WireMessage
 from cabbage_contracts.calls import Candidate, Failure, ModelSpec, Prompt, Reply, Role
 from cabbage_contracts.protocols import Protocol
+from cabbage_contracts.ratings import Rating
 from cabbage_contracts.runs import Attempt, JudgeStyle, Outcome, PlannedQuestion, RunSpec, Slot
 from cabbage_contracts.teams import DocumentIndex, Passage, TeamOutcome
 
@@ -249,6 +250,19 @@ class AnswerJudged(SlotResult):
     reply_keys: tuple[Digest, ...] = Field(description="The judge's replies that it rests on.")
 
 
+class RatingsGiven(Event):
+    """One page of a batch of people's ratings. They count for every run that has the same answers."""
+
+    type: Literal["ratings.given.v1"] = "ratings.given.v1"
+    batch: Digest
+    revision: int = Field(ge=1, lt=2**31, description="Of a rater's ratings of an item, the highest counts.")
+    total: int = Field(ge=1, lt=2**31, description="The batch counts once it has this many ratings.")
+    ratings: tuple[Rating, ...] = Field(min_length=1)
+
+    def subject(self) -> str:
+        return subjects.ratings(self.run)
+
+
 class WorkQuarantined(Event):
     """A work message could not be read or handled, and is kept here in its place."""
 
@@ -278,5 +292,6 @@ EVENTS: tuple[type[Event], ...] = (
     CapabilityLearnt,
     AnswerScored,
     AnswerJudged,
+    RatingsGiven,
     WorkQuarantined,
 )

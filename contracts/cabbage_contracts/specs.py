@@ -37,6 +37,7 @@ CHANNELS: dict[str, tuple[str, str, tuple[type[WireMessage], ...]]] = {
         "judge",
         (events.AnswerScored, events.AnswerJudged, *_NOTES),
     ),
+    "ratings": (subjects.ratings("{run}"), "cabbage study calibrate", (events.RatingsGiven,)),
     "quarantine": (subjects.QUARANTINE.subjects[0], "any worker", (events.WorkQuarantined,)),
     "planning": (
         subjects.PLANNING.subject("{pool}", subjects.ONLY_LANE, "{run}"),

@@ -22,7 +22,8 @@ OUTCOMES = Stream("CABBAGE_OUTCOMES", ("cabbage.*.log.*",))
 QUARANTINE = Stream("CABBAGE_QUARANTINE", ("cabbage.quarantine",))
 STEPS = Stream("CABBAGE_STEPS", ("cabbage.answers.step.*",))
 INDEXES = Stream("CABBAGE_INDEXES", ("cabbage.documents.indexed",))
-LOG = (RUNS, QUESTIONS, STEPS, ANSWERS, VERDICTS, OUTCOMES, QUARANTINE, INDEXES)
+RATINGS = Stream("CABBAGE_RATINGS", ("cabbage.ratings.given.*",))
+LOG = (RUNS, QUESTIONS, STEPS, ANSWERS, VERDICTS, OUTCOMES, QUARANTINE, INDEXES, RATINGS)
 # Not part of the log: each keeps only the last message of a subject.
 LIMITS = Stream("CABBAGE_LIMITS", ("cabbage.answers.pace.*", "cabbage.answers.spent.*.*"))
 WORKERS = Stream("CABBAGE_WORKERS", ("cabbage.answers.worker.*",))
@@ -51,6 +52,10 @@ def step(key: str) -> str:
 
 def verdict(key: str) -> str:
     return f"cabbage.verdicts.given.{key}"
+
+
+def ratings(run: str) -> str:
+    return f"cabbage.ratings.given.{run}"
 
 
 def run_log(role: str, run: str) -> str:

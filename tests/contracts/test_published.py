@@ -20,6 +20,7 @@ RELEASES = sorted((REPOSITORY / "tests/data/released").iterdir())
 
 SETTINGS = {
     "v1": {"judges": "openai/j", "repeats": 2},
+    "v1-ratings": {"judges": "openai/j"},
     "v1-teams": {"models": ["agents/openai/m", "agents-vote/openai/m"], "offline": True},
 }
 
@@ -89,3 +90,16 @@ def test_a_released_log_gives_its_figures_and_its_replies_are_not_paid_for_again
         frozen["run"]
     ]
     assert lab.server.calls == []
+
+
+def test_released_ratings_still_find_their_answers_and_give_their_figures(lab):
+    release = REPOSITORY / "tests/data/released/v1-ratings"
+    write_log(lab, stored(release, "log.jsonl"))
+    frozen = json.loads((release / "calibration.json").read_text())
+
+    found = lab.json(f"study calibrate {frozen['run']} --no-plot")
+    _, told = lab.cli(f"study calibrate {frozen['run']} {release / 'ana.csv'} --no-plot")
+
+    for part in ("judges", "between_raters"):
+        assert all(now.items() >= then.items() for now, then in zip(found[part], frozen[part], strict=True))
+    assert "ana: 6 unchanged" in told

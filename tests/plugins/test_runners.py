@@ -30,6 +30,7 @@ from tests.support.planted_team import member, role_of
 RUNNER = REPOSITORY / "examples" / "runner" / "runner.py"
 MODELS = ["farm/shapes", "openai/m", "agents/openai/m"]
 HIDDEN = [subjects.QUESTIONS, subjects.VERDICTS, subjects.OUTCOMES, subjects.QUARANTINE, subjects.RUNS]
+HIDDEN += [subjects.RATINGS]
 HIDDEN += [queue.stream("shared") for queue in (subjects.JUDGING, subjects.SCORING, subjects.PLANNING)]
 
 
@@ -158,7 +159,7 @@ def forbidden_publications(run):
             queue.subject("shared", lane, run)
             for queue in (subjects.JUDGING, subjects.PLANNING, subjects.ASKING)
         ),
-        *(subjects.INDEXES.subjects[0], "_INBOX.someone"),
+        *(subjects.INDEXES.subjects[0], subjects.ratings(run), "_INBOX.someone"),
     ]
 
 

@@ -70,6 +70,11 @@ def rows_for(event: events.Event) -> Iterator[NewRow]:
             yield tables.halts, run | _failure(event) | {"role": event.role, "model": event.model}
         case events.CapabilityLearnt():
             yield tables.capabilities, run | {"id": event.id, "model": event.model, "message": event.message}
+        case events.RatingsGiven():
+            batch = {"batch": event.batch, "revision": event.revision, "total": event.total}
+            for rating in event.ratings:
+                body = rating.model_dump_json()
+                yield tables.ratings, batch | {"rater": rating.rater, "item": rating.item, "body": body}
         case events.WorkQuarantined():
             row = {"id": event.id, "subject": event.original_subject, "reason": event.reason}
             yield tables.quarantine, row | {"payload": event.payload}

@@ -177,6 +177,18 @@ judge_replies = Table(
     Column("key", Text, primary_key=True),
 )
 
+# Replaced ratings stay. A batch counts once it has `total` rows, and the highest revision wins.
+ratings = Table(
+    "ratings",
+    metadata,
+    Column("batch", Text, primary_key=True),
+    Column("rater", Text, primary_key=True),
+    Column("item", Text, primary_key=True),
+    Column("revision", Integer, nullable=False),
+    Column("total", Integer, nullable=False),
+    Column("body", Text, nullable=False),
+)
+
 failures = Table(
     "failures",
     metadata,

@@ -1,0 +1,1 @@
+"""Reading the rating sheets that people filled in, and recording them."""

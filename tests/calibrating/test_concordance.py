@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from cabbage_report.studies.concordance import agreement, kappa_gap, measures_of
+from tests.calibrating.support import by_definition
+
+
+def noisy(random, truth):
+    return np.clip(np.rint(truth + random.normal(0, 0.9, len(truth))), 1, 5)
+
+
+def test_kappa_keeps_the_distance_over_levels_that_nobody_used():
+    one, other = [1, 1, 2, 2, 5, 5, 1], [1, 2, 2, 5, 5, 2, 1]
+
+    assert measures_of((np.array(one, float), np.array(other, float))) == pytest.approx(
+        by_definition(one, other)
+    )
+
+
+def test_only_kappa_rounds_a_judges_score():
+    people = np.array([1.0, 2, 3, 4, 5])
+
+    found = measures_of((people - [0, 0.5, 0.25, 0.25, 0.25], people))
+
+    assert (found["kappa"], found["mean_error"]) == (1, -0.25)
+
+
+def test_a_judge_that_is_one_more_rater_shows_no_gap():
+    random = np.random.default_rng(0)
+    truth = random.uniform(1, 5, 3000)
+    judge, a, b = (noisy(random, truth) for _ in range(3))
+
+    gap = kappa_gap([(judge, a), (judge, b)], [(a, b)], np.arange(3000))
+
+    assert -0.03 < gap.ci95[0] < 0 < gap.ci95[1] < 0.03
+
+
+def test_more_answers_to_the_same_questions_that_tell_nothing_new_do_not_narrow_the_interval():
+    random = np.random.default_rng(0)
+    truth = random.uniform(1, 5, 40)
+    pair, clusters = (noisy(random, truth), noisy(random, truth)), np.arange(40)
+
+    once = agreement([pair], clusters)
+    fivefold = agreement([(np.tile(pair[0], 5), np.tile(pair[1], 5))], np.tile(clusters, 5))
+
+    for name, figure in once.items():
+        assert fivefold[name].ci95 == pytest.approx(figure.ci95)
