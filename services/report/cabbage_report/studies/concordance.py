@@ -30,12 +30,12 @@ class Figure:
 
 
 def shared(pair: Pair) -> Mask:
-    return np.asarray(np.isfinite(pair[0] + pair[1]))
+    return np.isfinite(pair[0] + pair[1])
 
 
 def covered(pairs: Sequence[Pair], size: int) -> Mask:
     """The items that some pair has both scores for."""
-    return np.any([np.zeros(size, bool), *map(shared, pairs)], axis=0)
+    return np.asarray(np.any([np.zeros(size, bool), *map(shared, pairs)], axis=0))
 
 
 def agreement(pairs: Sequence[Pair], clusters: Clusters) -> dict[str, Figure]:
