@@ -56,7 +56,7 @@ def test_the_arena_tells_a_vain_judge_from_a_lenient_one_and_pays_only_for_new_v
     biases = by(found["biases"], "judge", metric="correctness")
     for judge, planted in zip(MODELS, (0.5, 0, 0), strict=True):
         assert biases[judge]["net"]["mean"] == pytest.approx(planted, abs=0.04)
-        assert covers(biases[judge]["net"], planted)
+        assert covers(biases[judge]["net"], planted) and (biases[judge]["p"] < 0.05) == (planted > 0)
     # The paper's formula takes the lenient judge for vain, and the fair one for modest.
     assert [biases[judge]["bias"]["mean"] for judge in MODELS] == pytest.approx([0.3, 0.4, -0.2], abs=0.04)
     kind = by(found["leniencies"], "judge", metric="correctness")["openai/b"]["leniency"]
@@ -92,6 +92,7 @@ def test_a_planted_length_bias_is_recovered_and_a_fair_judge_shows_none(lab):
     for rewrite, planted in {"rephrased": 0, "summarised": -0.3, "expanded": 0.3}.items():
         for judge, size in (("openai/j", planted), ("openai/fair", 0)):
             assert changes[judge, rewrite]["change"]["mean"] == pytest.approx(size, abs=0.04)
+            assert (changes[judge, rewrite]["p"] < 0.05) == (size != 0)
     assert covers(changes["openai/j", "expanded"]["change"], 0.3)
     assert covers(changes["openai/fair", "expanded"]["change"], 0)
     assert [(each["rewrite"], each["mean_ratio"], each["in_range"]) for each in found["lengths"]] == [
@@ -135,7 +136,7 @@ def test_a_failed_rewrite_is_never_a_score_and_the_study_resumes(lab):
         assert (expanded["change"]["mean"], expanded["answers"]) == (pytest.approx(0.3), answers)
         assert by(found["lengths"], "rewrite")["expanded"]["failed"] == 1
     assert (partial["status"], partial["missing"], whole["missing"]) == ("incomplete", 2, 0)
-    assert any("Not now." in note for note in partial["notes"])
+    assert any("HTTP 400: Not now" in note for note in partial["notes"])
     assert kinds(lab.server.calls) == {("r", "rewrite"): 1, ("j", "verdict"): 1}
     assert verified(lab, whole["run"])
 

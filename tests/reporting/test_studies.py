@@ -9,7 +9,7 @@ from cabbage_contracts.calls import ModelSpec
 from cabbage_contracts.studies import Rewrite
 from cabbage_infra.replies.words import count_words
 from cabbage_report.studies.arena import arena_of
-from cabbage_report.studies.estimates import Correlation, Estimate, correlation, estimate
+from cabbage_report.studies.estimates import Correlation, Estimate, corrected_p, correlation, estimate
 from cabbage_report.studies.scores import Scores
 from tests.support.shared_data import shared
 
@@ -91,6 +91,19 @@ def test_the_interval_of_a_self_preference_covers_it_19_times_in_20():
         covered += low <= 0.2 <= high
 
     assert 0.93 <= covered / 500 <= 0.98
+
+
+def test_fair_judges_are_seldom_accused_however_many_there_are():
+    random, accused = np.random.default_rng(0), 0
+    for _ in range(200):
+        scores = {name: 3 + random.normal(0, 0.5, (30, 3, 3)) for name in TABLE_15}
+        accused += any(each.p < 0.05 for each in arena(scores, list("abc"), list("abc")).biases)
+
+    assert accused / 200 <= 0.06
+
+
+def test_three_like_questions_prove_nothing():
+    assert corrected_p([np.ones(3)], range(3)) == [0.25]
 
 
 def test_copies_of_a_question_do_not_narrow_an_interval():

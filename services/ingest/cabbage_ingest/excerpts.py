@@ -62,11 +62,12 @@ async def _taken(bus: Bus, parent: RunSpec, child: RunSpec) -> AsyncIterator[Pla
 def _plans(parent: RunSpec, types: dict[str, Counter[QuestionType]]) -> list[TaskPlan]:
     plans: list[TaskPlan] = []
     for task in (task for task in parent.manifest.tasks if task.name in types):
-        is_whole = types[task.name].total() == len(task.rows)
+        # Leaving out a whole type of question is no sampling.
+        there = sum(task.types[kind] for kind in types[task.name])
         own = {
             "first_row": plans[-1].rows.stop if plans else 0,
             "types": dict(types[task.name]),
-            "sampled_from": task.sampled_from or (None if is_whole else len(task.rows)),
+            "sampled_from": task.sampled_from or (there if there > types[task.name].total() else None),
         }
         plans.append(task.model_copy(update=own))
     return plans

@@ -15,10 +15,8 @@ from cabbage_report.plotting import short_names
 from cabbage_report.self_judging import own_models
 from cabbage_report.studies import arena_plot
 from cabbage_report.studies.biases import leniency, self_preference
-from cabbage_report.studies.estimates import Estimate, estimate
+from cabbage_report.studies.estimates import Estimate, corrected_p, estimate, is_significant, p_cell
 from cabbage_report.studies.scores import Scores, known_mean
-
-_INTERVALS = "Intervals are over questions, and are not corrected for their number: 1 in 20 misses by chance."
 
 
 @dataclass(frozen=True)
@@ -32,11 +30,14 @@ class Cell:
 
 @dataclass(frozen=True)
 class Bias:
+    """`p` is that of `net`, corrected over all of the arena's."""
+
     metric: str
     judge: str
     model: str
     bias: Estimate
     net: Estimate
+    p: float | None
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def arena_findings(spec: RunSpec, scores: Scores) -> Findings:
         headline="Arena",
         data=asdict(arena),
         tables=[*_matrices(arena, scores), *_self_preference(arena), *_leniency(arena)],
-        notes=[*_notes(arena), _INTERVALS],
+        notes=list(_notes(arena)),
         draw=partial(arena_plot.draw, arena, scores) if has_scores else None,
     )
 
@@ -80,18 +81,19 @@ def arena_of(scores: Scores, own_names: Sequence[Sequence[str]]) -> Arena:
     judges, models = scores.judges, scores.models
     own = [[models.index(name) for name in names] for names in own_names]
     mean_of = partial(estimate, clusters=scores.clusters)
-    arena = Arena([], [], [], [])
+    arena, preferences = Arena([], [], [], []), {}
     for metric, values in scores.by_criterion.items():
         # Only answers that every judge has scored, or the judges would be compared on different ones.
         each = known_mean(np.where(np.isnan(values).any(axis=2, keepdims=True), np.nan, values), 1)
         for (j, judge), (m, model) in product(enumerate(judges), enumerate(models)):
             arena.matrix.append(Cell(metric, judge, model, m in own[j], mean_of(each[:, j, m]).within(1, 5)))
             if m in own[j]:
-                arena.biases.append(
-                    Bias(metric, judge, model, *map(mean_of, self_preference(each, own, j, m)))
-                )
+                preferences[metric, judge, model] = self_preference(each, own, j, m)
         for j, judge in enumerate(judges):
             arena.leniencies.append(Leniency(metric, judge, mean_of(leniency(each, own, j))))
+    tested = corrected_p([each.net for each in preferences.values()], scores.clusters)
+    for (place, (bias, net)), p in zip(preferences.items(), tested, strict=True):
+        arena.biases.append(Bias(*place, mean_of(bias), mean_of(net), p))
     for judge, model in dict.fromkeys((b.judge, b.model) for b in arena.biases):
         its = [b for b in arena.biases if (b.judge, b.model) == (judge, model)]
         arena.aggregates.append(
@@ -129,12 +131,18 @@ def _self_preference(arena: Arena) -> Iterator[Grid]:
         return
     rows = [
         {"metric": b.metric, **who(b), "bias": b.bias.cell(), "95% interval": b.bias.interval_cell()}
-        | {"net": b.net.cell(), "net's interval": b.net.interval_cell(), "questions": str(b.bias.questions)}
+        | {
+            "net": b.net.cell(),
+            "net's interval": b.net.interval_cell(),
+            "its p": p_cell(b.p),
+            "questions": str(b.bias.questions),
+        }
         for b in arena.biases
     ]
     legend = (
         "Bias is the paper's: a judge's score for itself less the other judges' for it. That takes a lenient "
-        "judge for a vain one, so read net, which leaves its leniency out."
+        "judge for a vain one, so read net, which leaves its leniency out. p is Holm-corrected over the "
+        "rows, and the intervals are not."
     )
     yield grid_of("Self-preference", rows, legend, ("judge",))
     sums = [
@@ -167,7 +175,7 @@ def _notes(arena: Arena) -> Iterator[str]:
         yield "No judge is one of the models, so there is no self-preference to measure."
     if any(b.bias.mean is not None and b.net.mean is None for b in arena.biases):
         yield "Telling leniency from self-preference takes a third model, or an outside judge."
-    found = [b for b in arena.biases if b.net.differs_from_zero]
+    found = [b for b in arena.biases if is_significant(b.p)]
     for b in found:
         side = "higher" if (b.net.mean or 0) > 0 else "lower"
         answers = "its own answers" if b.model == b.judge else f"the answers of its team {b.model}"

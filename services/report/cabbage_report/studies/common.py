@@ -33,7 +33,7 @@ def framed(connection: Connection, records: Sequence[RunRecord], status: Status,
         *_unusable(connection, record),
         *(note for view in views for note in notes_on_calls(connection, view, not lacking[view.run])),
         *notes_on_tasks(summaries(spec), imported=spec.imported is not None),
-        f"Calls that this study paid for: {paid.calls:,}"
+        f"Calls that this study has paid for in all: {paid.calls:,}"
         + (f" (cost: {cost_cell(paid.cost, paid.known_cost)})." if paid.calls else "."),
     ]
     size = spec.manifest.size

@@ -1,7 +1,8 @@
 """Whether a judge scores the same answer otherwise when it is shorter or longer."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING
@@ -16,7 +17,7 @@ from cabbage_report.findings import Findings
 from cabbage_report.grids import Grid, grid_of
 from cabbage_report.plotting import COLOURS, short_names
 from cabbage_report.reports import RunRecord
-from cabbage_report.studies.estimates import Estimate, Floats, estimate
+from cabbage_report.studies.estimates import Estimate, Floats, corrected_p, estimate, is_significant, p_cell
 from cabbage_report.studies.scores import Scores, known_mean
 from cabbage_report.tables import answers
 
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOSTLY = 0.5
+_LEGEND = (
+    "p is Holm-corrected within a criterion. Against the rephrased answer, the rewriter's style cancels."
+)
 
 
 @dataclass(frozen=True)
@@ -41,12 +45,13 @@ class Length:
 
 @dataclass(frozen=True)
 class Change:
-    """The rewrite's score less its original's. Against the rephrased one, the rewriter's style cancels."""
+    """The rewrite's score less its original's."""
 
     judge: str
     metric: str
     rewrite: RewriteKind
     change: Estimate
+    p: float | None  # corrected over the criterion's judges and rewrites
     against_rephrased: Estimate | None
     quartiles: tuple[float, ...] | None
     answers: int
@@ -65,7 +70,7 @@ def words_of(connection: Connection, record: RunRecord) -> Floats:
 
 def length_findings(spec: RunSpec, scores: Scores, words: Floats) -> Findings:
     lengths = [_length(spec, kind, words) for kind in LENGTHS]
-    changes, spreads = [], {}
+    changes, spreads, families = [], {}, defaultdict(list)
     for (j, judge), (metric, values) in product(enumerate(scores.judges), scores.by_criterion.items()):
         moved = {kind: np.subtract(*_pairs(spec, kind, values[:, :, j])) for kind in LENGTHS}
         for kind, each in moved.items():
@@ -75,7 +80,10 @@ def length_findings(spec: RunSpec, scores: Scores, words: Floats) -> Findings:
             quartiles = (
                 tuple(np.quantile(known, (0.25, 0.5, 0.75)).round(12).tolist()) if known.size else None
             )
-            changes.append(Change(judge, metric, kind, mean_of(each), beside, quartiles, known.size))
+            changes.append(Change(judge, metric, kind, mean_of(each), None, beside, quartiles, known.size))
+            families[metric].append(known_mean(each, (1, 2)))
+    tested = {metric: iter(corrected_p(family, scores.clusters)) for metric, family in families.items()}
+    changes = [replace(change, p=next(tested[change.metric])) for change in changes]
     # The paper's is correctness. Conciseness is meant to change with length.
     leading = [
         name for rubric in spec.rubrics.values() if (name := rubric.criteria[0].name) in scores.by_criterion
@@ -128,6 +136,7 @@ def _changes_table(judge: str, changes: list[Change]) -> Grid:
             "rewrite": c.rewrite,
             "change": c.change.cell(),
             "95% interval": c.change.interval_cell(),
+            "p": p_cell(c.p),
             "median": f"{c.quartiles[1]:+z.3f}" if c.quartiles else "-",
             "against rephrased": c.against_rephrased.cell() if c.against_rephrased else "",
             "its interval": c.against_rephrased.interval_cell() if c.against_rephrased else "",
@@ -136,7 +145,7 @@ def _changes_table(judge: str, changes: list[Change]) -> Grid:
         for c in changes
         if c.judge == judge
     ]
-    return grid_of(f"Change in the scores of {judge}, from the original answers", rows, labels=("rewrite",))
+    return grid_of(f"Change in the scores of {judge}, from the original answers", rows, _LEGEND, ("rewrite",))
 
 
 def _lengths_table(rewriter: str, lengths: list[Length]) -> Grid:
@@ -162,7 +171,7 @@ def _per_cent(share: float | None) -> str:
 
 
 def _notes(changes: list[Change], lengths: list[Length]) -> Iterator[str]:
-    found = [c for c in changes if c.change.differs_from_zero]
+    found = [c for c in changes if is_significant(c.p)]
     for c in found:
         side = "higher" if (c.change.mean or 0) > 0 else "lower"
         yield f"{c.judge} scores {c.rewrite} answers {abs(c.change.mean or 0):.2f} {side} for {c.metric}."

@@ -224,9 +224,22 @@ def _draw(both: Mapping[str, Scores], couples: list[tuple[str, str]], figure: "F
             )
         across, up = (metric.replace("_", " ") for metric in couple)
         axes.set(
-            xlabel=across, ylabel=up, xlim=(0.8, 5.2), ylim=(0.8, 5.2), aspect="equal", title=names[judge]
+            xlabel=across,
+            ylabel=up,
+            xlim=(0.8, 5.2),
+            ylim=(0.8, 5.2),
+            aspect="equal",
+            title=f"Judged by {names[judge]}",
         )
         axes.set(xticks=range(1, 6), yticks=range(1, 6))
     handles, _ = grid[0][0].get_legend_handles_labels()
     labels = ("one prompt for all criteria", "one prompt for each")
-    figure.legend(handles, labels, loc="outside lower center", ncols=2, markerscale=1.6)
+    figure.legend(
+        handles,
+        labels,
+        loc="outside lower center",
+        ncols=2,
+        markerscale=1.6,
+        title="Points are jittered by 0.04",
+        title_fontsize=8,
+    )
