@@ -25,6 +25,15 @@ SETTINGS = {
 }
 
 
+# Their `rank` is the place by mean, with no test of significance.
+RANKED_BY_MEAN = ("v1", "v1-teams")
+
+
+def place_by_mean(row, results):
+    rivals = (r for r in results if all(r[name] == row[name] for name in ("task", "metric", "judge")))
+    return row["rank"] and 1 + sum(rival["mean"] > row["mean"] for rival in rivals if rival["rank"])
+
+
 def stored(release, name):
     lines = map(json.loads, (release / name).read_text().splitlines())
     return [(line["subject"], json.dumps(line["message"]).encode()) for line in lines]
@@ -82,9 +91,10 @@ def test_a_released_log_gives_its_figures_and_its_replies_are_not_paid_for_again
     again = lab.run(renamed, **SETTINGS[release.name])
 
     assert reported["status"] == frozen["status"]
-    assert all(
-        now.items() >= then.items() for now, then in zip(reported["results"], frozen["results"], strict=True)
-    )
+    results = reported["results"]
+    if release.name in RANKED_BY_MEAN:
+        results = [row | {"rank": place_by_mean(row, results)} for row in results]
+    assert all(now.items() >= then.items() for now, then in zip(results, frozen["results"], strict=True))
     assert [result.mean for result in again.results] == [result["mean"] for result in frozen["results"]]
     assert [planned.spec.run_id for planned in lab.inspect(lambda site: run_history(site.bus))][:1] == [
         frozen["run"]

@@ -20,6 +20,9 @@ from cabbage_report.spend import total_of
 from cabbage_report.team_grids import team_grids, team_spend_grids
 
 _PAGE_WIDTH = 80
+_RANKS = (
+    "A rank is 1 plus the number of models that are significantly better; `cabbage compare` has the tests."
+)
 
 
 def as_text(report: Report, width: int | None = None, *, matrix: bool = False) -> str:
@@ -132,7 +135,14 @@ def _total_cost(report: Report) -> str:
     return f"Paid by this run in all: {own}." + earlier * bool(reused.calls)
 
 
-def _leaderboards(report: Report) -> Iterator[Grid]:
+def _leaderboards(report: Report) -> list[Grid]:
+    tables = list(_by_task_and_judge(report))
+    if len({result.model for result in report.results if result.rank}) > 1:
+        tables[-1] = replace(tables[-1], legend=_RANKS)
+    return tables
+
+
+def _by_task_and_judge(report: Report) -> Iterator[Grid]:
     for task, of_task in groupby(report.results, key=lambda result: result.task):
         by_judge = sorted(of_task, key=lambda result: result.judge or "")
         for judge, results in groupby(by_judge, key=lambda result: result.judge):
