@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint schemas
+.PHONY: bench demo test lint schemas
 
 demo: .venv/installed
 	$(BIN)/cabbage demo
@@ -14,6 +14,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks.peers
 
 schemas: .venv/installed
 	$(BIN)/python contracts/write_schemas.py

@@ -19,6 +19,7 @@ from cabbage.cli.diagnose_flags import add_diagnose
 from cabbage.cli.documents_flags import add_documents
 from cabbage.cli.plugins_flags import add_plugins
 from cabbage.cli.replay_flags import add_replay
+from cabbage.cli.serve_flags import add_serve
 from cabbage.cli.study_flags import add_studies
 from cabbage.cli.worker_flags import add_worker_flags
 
@@ -92,7 +93,7 @@ def build_parser() -> ArgumentParser:
         help="default: task",
     )
     report.add_argument("--protocol", choices=_PROTOCOLS, help="rescore under this protocol, with no call")
-    report.add_argument("--format", default="table", choices=("table", "csv", "md", "latex"))
+    report.add_argument("--format", default="table", choices=("table", "csv", "md", "latex", "html"))
     report.add_argument("--matrix", action="store_true", help="one table of models by tasks")
     report.add_argument("--published", action="store_true", help="that table, with the papers' figures added")
     accept_missing_flag(report)
@@ -124,6 +125,8 @@ def build_parser() -> ArgumentParser:
         )
     )
     add_studies(command("study", "", "check a judge for bias, or against people"))
+
+    add_serve(command("serve", "serving", "show the results in a browser"))
 
     add_replay(command)
     add_audit(command("audit", "", "trace an answer, or bundle, verify and import a run"))
@@ -174,6 +177,12 @@ def _run_flags(run: ArgumentParser) -> None:
     judge_flags(run)
     run.add_argument("--repeats", type=int, metavar="N", help="times that each question is asked (1)")
     run.add_argument("--limit", type=int, metavar="N", help="a seeded sample of N questions from each task")
+    run.add_argument(
+        "--precision",
+        type=float,
+        metavar="X",
+        help="stop a task once every interval is this narrow, such as 0.02",
+    )
     run.add_argument("--seed", type=int, metavar="N", help="for the sample and the order of options (0)")
     _protocol_flag(run)
     run.add_argument("--temperature", type=float, metavar="T", help="for answers (0.2)")

@@ -15,7 +15,7 @@ from cabbage_infra.errors import InputError, ServiceError
 from cabbage_infra.urls import public
 
 # Named here so that an up-to-date database opens without importing Alembic.
-HEAD = "0005"
+HEAD = "0006"
 MIGRATIONS = Path(__file__).with_name("migrations")
 VERSIONS = "alembic_version"
 
