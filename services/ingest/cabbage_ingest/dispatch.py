@@ -9,7 +9,7 @@ from cabbage_contracts.allowances import Allowance
 from cabbage_contracts.calls import ModelSpec
 from cabbage_contracts.codec import UnreadableError, decode
 from cabbage_contracts.events import AnswerScored, AttemptStarted, RunPlanned
-from cabbage_contracts.runs import Attempt, RunSpec, Slot
+from cabbage_contracts.runs import Attempt, PlannedQuestion, RunSpec, Slot
 from cabbage_contracts.work import AskModel, JudgeAnswer, ScoreAnswer
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.feeding import Feeder
@@ -28,23 +28,16 @@ async def ask_model(
     bus: Bus, ledger: Ledger, model: ModelSpec, history: Sequence[RunPlanned], allowance: Allowance | None
 ) -> None:
     """Each model has a lane and a feeder of its own, so none waits for another."""
-    spec, attempt, asking = ledger.spec, ledger.attempt, _Asking(bus, ledger, model.name, allowance)
-    await _let_earlier_runs_ask(bus, ledger, model, history)
-    for number in range(len(spec.manifest.page_starts)):
-        page = await question_page(bus, spec.manifest, number)
-        for repeat in range(1, spec.repeats + 1):
-            slots = ((q.question, Slot(row=q.row, model=model.name, repeat=repeat)) for q in page.questions)
-            lacking = [
-                ask(spec, attempt, page.id, question, slot, failed_before=ledger.failed_before(slot))
-                for question, slot in slots
-                if not ledger.was_tried(slot)
-            ]
-            await asking.feed(lacking)
+    manifest, asking = ledger.spec.manifest, Asking(bus, ledger, model.name, allowance)
+    await let_earlier_runs_ask(bus, ledger, model, history)
+    for number in range(len(manifest.page_starts)):
+        page = await question_page(bus, manifest, number)
+        await asking.ask(page.id, page.questions)
 
 
 async def ask_rewriter(bus: Bus, ledger: Ledger, rewriter: str, allowance: Allowance | None) -> None:
     """For the answers that the run has already inherited."""
-    spec, attempt, asking = ledger.spec, ledger.attempt, _Asking(bus, ledger, rewriter, allowance)
+    spec, attempt, asking = ledger.spec, ledger.attempt, Asking(bus, ledger, rewriter, allowance)
     rewrites = {name: each.of for name, each in spec.rewrites.items() if each.rewriter.name == rewriter}
     async with LogReader(bus, subjects.OUTCOMES, subjects.run_log("judge", attempt.run)) as reader:
         async for events in reader.events():
@@ -61,11 +54,25 @@ async def ask_rewriter(bus: Bus, ledger: Ledger, rewriter: str, allowance: Allow
             await asking.feed(lacking)
 
 
-class _Asking:
+class Asking:
     def __init__(self, bus: Bus, ledger: Ledger, model: str, allowance: Allowance | None) -> None:
         self._bus, self._ledger, self._model = bus, ledger, model
         self._asking = Feeder(bus, subjects.ASKING, subjects.lane_of(model), ledger.attempt, allowance)
         self.scoring = Feeder(bus, subjects.SCORING, subjects.ONLY_LANE, ledger.attempt)
+
+    async def ask(self, cause: str, questions: Sequence[PlannedQuestion]) -> None:
+        """Queue what the model lacks of these questions, in every repeat."""
+        ledger = self._ledger
+        spec, attempt = ledger.spec, ledger.attempt
+        for repeat in range(1, spec.repeats + 1):
+            slots = ((q.question, Slot(row=q.row, model=self._model, repeat=repeat)) for q in questions)
+            await self.feed(
+                [
+                    ask(spec, attempt, cause, question, slot, failed_before=ledger.failed_before(slot))
+                    for question, slot in slots
+                    if not ledger.was_tried(slot)
+                ]
+            )
 
     async def feed(self, lacking: Sequence[AskModel]) -> None:
         # An answer that is already in the log goes straight to scoring, and needs no runner.
@@ -124,7 +131,7 @@ def _verdict_wanted(ledger: Ledger, judge: str, stored: Stored) -> JudgeAnswer |
     )
 
 
-async def _let_earlier_runs_ask(
+async def let_earlier_runs_ask(
     bus: Bus, ledger: Ledger, model: ModelSpec, history: Sequence[RunPlanned]
 ) -> None:
     """Two live runs that put the same questions to a model would move in step, and both pay for all."""
