@@ -1,0 +1,59 @@
+"""What the rows share: the scale, who takes part, and a fresh folder and server for every run."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.peers.contestants import CONTESTANTS, Desk, Trial
+from benchmarks.peers.server import serving
+from benchmarks.peers.workload import Quiz, write_choices
+
+
+@dataclass(frozen=True)
+class Target:
+    """One line of the table. `met` is None where a contestant was left out."""
+
+    workload: str
+    measured: str
+    ratio: float | None
+    target: str
+    met: bool | None
+
+
+@dataclass
+class Bench:
+    """For one row. `folder` holds its questions."""
+
+    folder: Path
+    scale: float
+    names: Sequence[str]
+    trials: list[tuple[str, Trial]] = field(default_factory=list)
+
+    def size(self, full: int) -> int:
+        return max(2, round(full * self.scale))
+
+    @contextmanager
+    def desk(self, delay: float = 0) -> Iterator[Desk]:
+        with TemporaryDirectory(dir=self.folder) as folder, serving(delay) as server:
+            yield Desk(Path(folder), server)
+
+    def warm_up(self, *names: str) -> None:
+        """Unmeasured: programs are fetched, and modules compiled and read into the page cache."""
+        for name in filter(self.names.__contains__, names):
+            with self.desk() as desk:
+                CONTESTANTS[name].answer(write_choices(desk.folder, 1, photo_every=1), desk)
+
+    def race(self, quiz: Quiz, *names: str, delay: float = 0) -> dict[str, Trial]:
+        trials = {}
+        for name in filter(self.names.__contains__, names):
+            with self.desk(delay) as desk:
+                trials[name] = self.record(f"{name}, {quiz.count:,}", CONTESTANTS[name].answer(quiz, desk))
+        return trials
+
+    def record(self, label: str, trial: Trial) -> Trial:
+        print(f"  {label}: {trial.usage.seconds:.2f} s, {trial.usage.cpu:.2f} s of CPU", file=sys.stderr)
+        self.trials.append((label, trial))
+        return trial
