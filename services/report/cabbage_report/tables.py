@@ -3,7 +3,7 @@
 A change here needs a migration in `migrations/versions`; a test compares the two.
 """
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
 metadata = MetaData()
 # The role of a step that is a search.
@@ -263,4 +263,23 @@ positions = Table(
     Column("run", Text, primary_key=True),
     Column("about", Text, primary_key=True),
     Column("sequence", BigInteger, primary_key=True),
+)
+
+# The pages fill these two from the tables above. A row holds only while its run still has that `stamp`.
+summaries = Table(
+    "summaries",
+    metadata,
+    Column("run", Text, primary_key=True),
+    Column("stamp", Text, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+# Where each word of a run stands. It is bytes, so that both databases sort it alike.
+words = Table(
+    "words",
+    metadata,
+    Column("run", Text, primary_key=True),
+    Column("word", LargeBinary, primary_key=True),
+    Column("stamp", Text, nullable=False),
+    Column("places", LargeBinary, nullable=False),
 )

@@ -1,0 +1,91 @@
+"""The pages' one way to the leaderboard and to answers. Its methods block, and any thread may call them."""
+
+import threading
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from cabbage_report.browsing import paging
+from cabbage_report.browsing.board import board_of
+from cabbage_report.browsing.keeping import Keeper, Kept
+from cabbage_report.browsing.shapes import AnswerFilter, AnswerLine, AnswerPage, Leaderboard
+from cabbage_report.browsing.stamps import position_of
+from cabbage_report.database import Database
+from cabbage_report.reports import RunRecord, find_run, list_runs
+
+# For how many times its own making a slow summary serves. `warm` renews it before a reader has to.
+_READERS_PATIENCE = 20
+_WARMING_PATIENCE = 4
+_BOARDS_KEPT = 16
+
+
+class Catalogue:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._keepers: dict[str, Keeper] = {}
+        self._boards: dict[tuple[object, ...], Leaderboard] = {}
+        self._listed: tuple[str, list[RunRecord]] = ("", [])
+        self._assembling = threading.Lock()
+
+    def leaderboard(self, editions: Collection[str] = (), run: str | None = None) -> Leaderboard:
+        """Of all runs but studies, or of the one that is named."""
+        with self._database.reading() as connection:
+            position = position_of(connection)
+            records = [find_run(connection, run)] if run else self._contestants(connection, position)
+            kept = [self._keeper(each).current(connection, position, _READERS_PATIENCE) for each in records]
+        return self._board(records, kept, editions)
+
+    def answers(self, run: str, selection: AnswerFilter, page: int = 1, per_page: int = 50) -> AnswerPage:
+        paging.check(selection, page, per_page)
+        keeper, kept = self._current(run, _READERS_PATIENCE)
+        if selection.q.strip():
+            keeper.index(kept.stamp)
+        with self._database.reading() as connection:
+            found = paging.page_of(connection, keeper.record, kept.summary, selection, page, per_page)
+        return replace(found, behind=kept.behind)
+
+    def sample(self, run: str, size: int) -> tuple[AnswerLine, ...]:
+        keeper, kept = self._current(run, _READERS_PATIENCE)
+        with self._database.reading() as connection:
+            return paging.sample_of(connection, keeper.record, kept.summary, size)
+
+    def warm(self, stopping: threading.Event | None = None) -> None:
+        """Make what readers would otherwise wait for: the leaderboard first, then finished runs' words."""
+        with self._database.reading() as connection:
+            records = self._contestants(connection, position_of(connection))
+        current = []
+        for record in records:
+            if stopping and stopping.is_set():
+                return
+            current.append(self._current(record.run, _WARMING_PATIENCE))
+        self._board(records, [kept for _, kept in current], ())
+        for keeper, kept in current:
+            if kept.sealed and not (stopping and stopping.is_set()):
+                keeper.index(kept.stamp)
+
+    def _current(self, run: str, patience: float) -> tuple[Keeper, Kept]:
+        with self._database.reading() as connection:
+            keeper = self._keeper(find_run(connection, run))
+            return keeper, keeper.current(connection, position_of(connection), patience)
+
+    def _keeper(self, record: RunRecord) -> Keeper:
+        return self._keepers.setdefault(record.run, Keeper(self._database, record))
+
+    def _contestants(self, connection: Connection, position: str) -> list[RunRecord]:
+        if (listed := self._listed)[0] != position:
+            self._listed = listed = position, [each for each in list_runs(connection) if not each.spec.study]
+        return listed[1]
+
+    def _board(
+        self, records: Sequence[RunRecord], kept: Sequence[Kept], editions: Collection[str]
+    ) -> Leaderboard:
+        runs = list(zip(records, kept, strict=True))
+        key = (frozenset(editions), *((record.run, each.stamp) for record, each in runs))
+        with self._assembling:
+            board = self._boards.pop(key, None)
+            self._boards[key] = board = board or board_of([(r, each.summary) for r, each in runs], editions)
+            if len(self._boards) > _BOARDS_KEPT:
+                del self._boards[next(iter(self._boards))]
+        behind = tuple(record.run for record, each in runs if each.behind)
+        return replace(board, behind=behind) if behind else board

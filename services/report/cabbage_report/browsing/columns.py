@@ -1,0 +1,112 @@
+"""One column of the leaderboard: each contestant's figure from one run, ranked against all the others."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cabbage_report.browsing import identities
+from cabbage_report.browsing.editions import Sitting
+from cabbage_report.browsing.shapes import AnswerFilter, BoardCell, BoardColumn, Edition
+from cabbage_report.browsing.summary import Entry, place_of
+from cabbage_report.comparing.paired import pairwise, ranks
+from cabbage_report.tasks import summaries
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One model's result in one heat of a sitting."""
+
+    sitting: Sitting
+    heat: int
+    model: int
+
+    @property
+    def entry(self) -> Entry:
+        return self.sitting.figures.heats[self.heat].entries[self.model]
+
+    @property
+    def complete(self) -> bool:
+        return self.sitting.counts(self.heat, self.model)
+
+    @property
+    def merit(self) -> tuple[bool, int, int, str]:
+        """A whole result first; then the newest generation, the most answers, and the newest run."""
+        record, result = self.sitting.record, self.entry.result
+        generation = max((g.number for g in record.spec.generations if g.model == result.model), default=0)
+        return self.complete, generation, result.planned - result.missing, record.planned_at
+
+
+@dataclass(frozen=True)
+class Filled:
+    """`sources` and `cells` are by contestant."""
+
+    column: BoardColumn
+    judge: identities.Traits
+    sources: dict[str, Candidate]
+    cells: dict[str, BoardCell]
+
+
+def columns_of(edition: Edition, sittings: Sequence[Sitting]) -> Iterator[Filled]:
+    judges: dict[str, identities.Traits] = {}
+    entered: dict[str, dict[str, list[Candidate]]] = defaultdict(lambda: defaultdict(list))
+    for sitting in reversed(sittings):
+        for number, heat in enumerate(sitting.figures.heats):
+            judge = identities.judge(sitting.record.spec, edition.task, heat.metric, heat.judge)
+            judges[key := identities.key_of(edition.key, heat.metric, judge)] = judge
+            for model, contestant in enumerate(sitting.contestants):
+                entered[key][contestant].append(Candidate(sitting, number, model))
+    area = next((sitting.plan.area for sitting in sittings if sitting.plan.area), None)
+    for key, by_contestant in entered.items():
+        sources = {who: max(found, key=lambda each: each.merit) for who, found in by_contestant.items()}
+        column = _column(key, edition, area, next(iter(sources.values())))
+        places = _ranks(list(sources.values()), column.scale)
+        cells = {
+            who: _cell(source, by_contestant[who], places.get(at))
+            for at, (who, source) in enumerate(sources.items())
+        }
+        yield Filled(column, judges[key], sources, cells)
+
+
+def _column(key: str, edition: Edition, area: str | None, any_one: Candidate) -> BoardColumn:
+    result, spec = any_one.entry.result, any_one.sitting.record.spec
+    return BoardColumn(
+        key=key,
+        area=area,
+        task=edition.task,
+        edition=edition.key,
+        metric=result.metric,
+        judge=result.judge,
+        judge_variant="",
+        headline=any(task.name == edition.task and result.metric in task.metrics for task in summaries(spec)),
+        scale=(1, 5) if result.judge else (0, 1),
+        questions=min(result.planned // spec.repeats, edition.questions),
+        chance=result.chance,
+    )
+
+
+def _ranks(sources: Sequence[Candidate], scale: tuple[int, int]) -> dict[int, int]:
+    """By place in `sources`."""
+    scores, clusters = [], []
+    for source in sources:
+        summary, place = source.sitting.summary, place_of(source.sitting.number, source.heat)
+        scores.append(summary.scores[place][source.model])
+        clusters.append(summary.clusters[place])
+    # Another task of a run can tie questions of this one together. The coarsest clusters claim the least.
+    coarsest = min(clusters, key=lambda each: np.count_nonzero(each == np.arange(len(each))))
+    ranked = [at for at, each in enumerate(sources) if each.complete and each.entry.result.mean is not None]
+    return ranks(pairwise(np.array(scores), coarsest, scale[1] - scale[0]), ranked)
+
+
+def _cell(source: Candidate, candidates: Sequence[Candidate], rank: int | None) -> BoardCell:
+    result = source.entry.result
+    return BoardCell(
+        result=replace(result, rank=rank),
+        complete=source.complete,
+        coverage=1 - result.missing / result.planned,
+        run=source.sitting.record.run,
+        other_runs=tuple(other.sitting.record.run for other in candidates if other is not source),
+        selection=AnswerFilter(model=result.model, task=result.task, metric=result.metric),
+        slices=source.entry.slices,
+    )

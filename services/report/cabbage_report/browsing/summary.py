@@ -1,0 +1,150 @@
+"""All that the leaderboard and the filters need to know of one run."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from typing import get_args
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import Connection
+
+from cabbage_report.browsing.facets import Facets, facets_of, in_reading_order
+from cabbage_report.browsing.outcomes import Outcomes, outcomes_of
+from cabbage_report.browsing.shapes import NO_GROUP, Facet, Slice
+from cabbage_report.comparing.contests import Contest, contests_of
+from cabbage_report.comparing.paired import Floats, Integers
+from cabbage_report.costs import Bill, answer_bills
+from cabbage_report.intervals import Moments, interval
+from cabbage_report.leaderboard import Place, cells_of, result_of
+from cabbage_report.queries import View
+from cabbage_report.reports import RunRecord
+from cabbage_report.results import Result
+
+# A field with more values than this is a label of single questions, and no way to group them.
+_MOST_GROUPS = 50
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One model in one contest. The result has no rank yet."""
+
+    result: Result
+    slices: tuple[Slice, ...]
+
+
+@dataclass(frozen=True)
+class Heat:
+    """The entries, and the rows of the scores, are in the order of the run's models."""
+
+    metric: str
+    judge: str
+    entries: tuple[Entry, ...]
+
+
+@dataclass(frozen=True)
+class TaskFigures:
+    """`questions` is a hash of those that count, and `size` their number. `costs` are by model."""
+
+    name: str
+    questions: str
+    size: int
+    heats: tuple[Heat, ...]
+    costs: dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`scores` and `clusters` are by `place_of`, with the questions in an order that every run shares."""
+
+    tasks: tuple[TaskFigures, ...]
+    scores: dict[str, Floats]
+    clusters: dict[str, Integers]
+    facets: Facets
+    outcomes: Outcomes
+
+
+def place_of(task: int, heat: int) -> str:
+    return f"{task}.{heat}"
+
+
+def summary_of(connection: Connection, record: RunRecord) -> Summary:
+    spec = record.spec
+    view = View(record.run, spec, spec.protocol, "task", spec.accepted_missing > 0)
+    facets, prints = facets_of(connection, spec.manifest)
+    results = {place: result_of(place, cell) for place, cell in cells_of(connection, view).items()}
+    contests = sorted(contests_of(connection, view).items(), key=lambda each: view.order_of(*each[0]))
+    bills: dict[tuple[str, str], Bill] = defaultdict(Bill)
+    for (name, _, _, model), bill in answer_bills(connection, view).items():
+        bills[name, model] += bill
+
+    tasks, scores, clusters = [], {}, {}
+    by_task = {
+        task.name: [each for each in contests if each[0].task == task.name] for task in spec.manifest.tasks
+    }
+    for task in (task for task in spec.manifest.tasks if by_task[task.name]):
+        heats: list[Heat] = []
+        for heat, whole in by_task[task.name]:
+            contest = whole.at(np.argsort(prints[whole.rows], kind="stable"))
+            place = place_of(len(tasks), len(heats))
+            scores[place], clusters[place] = contest.scores, _renumbered(contest.clusters)
+            slices = _slices(contest, facets, (1, 5) if heat.judge else (0, 1))
+            found = (results[Place(*heat, model.name)] for model in spec.models)
+            heats.append(Heat(heat.metric, heat.judge, tuple(map(Entry, found, slices))))
+        counted = _counted([contest for _, contest in by_task[task.name]], prints, view.accept_missing)
+        costs = {model.name: bills[task.name, model.name].cost for model in spec.models}
+        tasks.append(TaskFigures(task.name, *counted, tuple(heats), costs))
+    outcomes = outcomes_of(connection, replace(view, accept_missing=False), facets)
+    return Summary(tuple(tasks), scores, clusters, facets, outcomes)
+
+
+def _counted(contests: list[Contest], prints: NDArray[np.uint64], accept_missing: bool) -> tuple[str, int]:
+    """A run that is ranked without some of its questions has not had the same ones as a run with all."""
+    rows = np.unique(np.concatenate([contest.rows for contest in contests]))
+    if accept_missing:
+        rows = np.setdiff1d(rows, np.concatenate([c.rows[c.missing.any(axis=0)] for c in contests]))
+    return sha256(np.sort(prints[rows]).astype("<u8").tobytes()).hexdigest(), len(rows)
+
+
+def _renumbered(clusters: Integers) -> Integers:
+    """By where each first stands, since a cluster is named after a row of its own run."""
+    _, first, members = np.unique(clusters, return_index=True, return_inverse=True)
+    return first[members].astype(np.int64)
+
+
+def _slices(contest: Contest, facets: Facets, scale: tuple[int, int]) -> list[tuple[Slice, ...]]:
+    """For each model."""
+    found: list[list[Slice]] = [[] for _ in contest.scores]
+    for by, group, part in _parts(contest, facets):
+        members = np.unique(part.clusters, return_inverse=True)[1]
+        for slices, scores in zip(found, part.scores, strict=True):
+            moments = _moments(scores, members)
+            slices.append(
+                Slice(
+                    by=by,
+                    group=group,
+                    mean=moments.mean if moments else None,
+                    ci95=interval(moments, *scale) if moments else None,
+                    questions=int(moments.size) if moments else 0,
+                )
+            )
+    return [tuple(slices) for slices in found]
+
+
+def _parts(contest: Contest, facets: Facets) -> Iterator[tuple[Facet, str, Contest]]:
+    for by in get_args(Facet):
+        codes = facets.codes[by][contest.rows]
+        groups = {facets.values[by][code]: code for code in np.unique(codes)}
+        if len(groups) <= _MOST_GROUPS and groups.keys() != {"0" if by == "image_count" else NO_GROUP}:
+            for group in sorted(groups, key=in_reading_order):
+                yield by, group, contest.at(np.flatnonzero(codes == groups[group]))
+
+
+def _moments(scores: Floats, members: Integers) -> Moments | None:
+    known = ~np.isnan(scores)
+    if not known.any():
+        return None
+    sizes, totals = np.bincount(members[known]), np.bincount(members[known], scores[known])
+    terms = (sizes, totals, sizes * sizes, totals * totals, sizes * totals)
+    return Moments(int(np.count_nonzero(sizes)), *(float(term.sum()) for term in terms))
