@@ -70,7 +70,10 @@ def staged(
         if not staging.plans():
             raise InputError("The sources hold no question to ask.")
         models = tuple(map(settings.model_spec, settings.evaluated()))
-        yield spec_of(settings, staging.manifest(options.without), models), staging
+        if settings.precision:
+            staging.put_in_sample_order(settings.seed)
+        spec = spec_of(settings, staging.manifest(options.without), models)
+        yield spec.model_copy(update={"precision": settings.precision}), staging
 
 
 def complete_staging(

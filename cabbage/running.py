@@ -62,11 +62,11 @@ async def see_through(
     if await status_of(bus, run) == "complete":
         _log.info(
             "Run %s is already complete, so no call is made.%s",
-            run,
+            (await site.find(run)).run,
             " --fresh asks again." * (not spec.answers_from and not spec.imported),
         )
         return await conclude()
-    _log.info("Run %s: %s.", run, _size(spec))
+    _log.info("Run %s: %s%s.", run, "at most " * spec.may_stop_early, _size(spec))
     await bus.connection.subscribe(subjects.progress(run), cb=show)
     if remote:
         await ensure_pool(bus, SHARED_POOL)

@@ -70,6 +70,7 @@ class Settings(_Table):
     judges: tuple[Name, ...] = ()
     repeats: Annotated[int, Field(ge=1, le=1000)] = 1
     limit: Count | None = None
+    precision: float | None = None
     seed: int = 0
     concurrency: Concurrency = 16
     protocol: Protocol = "paper"
@@ -112,6 +113,13 @@ class Settings(_Table):
     def _is_not_a_name(cls, value: object, info: ValidationInfo) -> object:
         if isinstance(value, str | list):
             raise ValueError(f'to name them, write {info.field_name}s = ["provider/model"]')
+        return value
+
+    @field_validator("precision")
+    @classmethod
+    def _is_a_share(cls, value: float | None) -> float | None:
+        if value is not None and not 0 < value < 1:
+            raise ValueError("it must be above 0 and below 1, as a share of the metric's range, such as 0.02")
         return value
 
     @field_validator("map", mode="before")

@@ -33,7 +33,9 @@ def dry_run(arguments: Namespace, settings: Settings, env: Mapping[str, str]) ->
 def as_text(found: Estimate, width: int | None) -> str:
     counts = {"question": found.questions, "answer": found.answers, "verdict": found.verdicts}
     size = ", ".join(f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
-    lines = wrapped(f"Dry run of {found.run}: {size}. No model was called.", width)
+    lines = wrapped(
+        f"Dry run of {found.run}: {'at most ' * found.upper_bound}{size}. No model was called.", width
+    )
     total = {"role": "total", "team": "", "model": ""}
     usual = [_names(line) | _cells(line) | {"reused calls": f"{line.reused:,}"} for line in found.models]
     usual.append(total | _cells(found) | {"reused calls": f"{found.reused:,}"})

@@ -36,7 +36,7 @@ def runs(arguments: Namespace) -> int:
             [
                 *(
                     run["run"],
-                    run["status"],
+                    state_of(run),
                     run["planned_at"][:16].replace("T", " "),
                     f"{run['questions']:,}",
                 ),
@@ -84,6 +84,8 @@ def summary_of(record: RunRecord, state: Status) -> dict[str, Any]:
     return {
         "run": record.run,
         "status": state,
+        "stopped_early": spec.stopped is not None,
+        "precision": spec.precision,
         "planned_at": record.planned_at,
         "parent": record.parent,
         "questions": spec.manifest.size,
@@ -94,6 +96,10 @@ def summary_of(record: RunRecord, state: Status) -> dict[str, Any]:
         "models": [model.name for model in spec.models],
         "judges": [judge.model.name for judge in spec.judges],
     }
+
+
+def state_of(summary: dict[str, Any]) -> str:
+    return f"{summary['status']}{', stopped early' * summary['stopped_early']}"
 
 
 def _few(names: list[str]) -> str:

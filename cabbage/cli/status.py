@@ -7,7 +7,7 @@ from typing import Any
 
 from cabbage import operations
 from cabbage.cli.common import print_json
-from cabbage.cli.inspecting import summary_of
+from cabbage.cli.inspecting import state_of, summary_of
 from cabbage.installation import Installation
 from cabbage.settings import environment
 from cabbage.staffing import Backlog, backlog_of
@@ -55,7 +55,7 @@ def status(arguments: Namespace) -> int:
 
 
 def _about_the_run(found: dict[str, Any]) -> Iterator[str]:
-    yield f"Run {found['run']}: {found['status']}"
+    yield f"Run {found['run']}: {state_of(found)}"
     yield from _table(
         [[c["role"], c["model"], f"{c['done']:,}/{c['planned']:,}"] for c in found["coverage"]], {2}
     )

@@ -53,6 +53,7 @@ class Estimate(Figures):
     questions: int
     answers: int
     verdicts: int
+    upper_bound: bool
     reused: int
     most: Figures
     models: tuple[Line, ...]
@@ -83,6 +84,7 @@ def estimate_of(
         questions=spec.manifest.size,
         answers=spec.planned_answers,
         verdicts=spec.planned_verdicts,
+        upper_bound=spec.may_stop_early,
         reused=sum(line.reused for line in lines),
         most=most,
         models=tuple(lines),
@@ -124,6 +126,11 @@ def _notes(spec: RunSpec, lines: Sequence[Line], longest_prompt: float) -> Itera
     if not (ahead := [line for line in lines if line.most.calls]):
         yield "Every reply is in the log already, so the run would make no call."
         return
+    if spec.may_stop_early:
+        yield (
+            "These figures are an upper bound: they count every question, "
+            f"and --precision {spec.precision:g} stops each task once its intervals are that narrow."
+        )
     yield (
         f"Tokens are estimates: one for {BYTES_PER_TOKEN} bytes of text or {PIXELS_PER_TOKEN} pixels, or as "
         "the model's recorded calls were counted. A reply is as long as its recorded ones of that kind."

@@ -6,6 +6,8 @@ from math import fsum
 from typing import Literal
 
 Protocol = Literal["paper", "reference"]
+# How a judge's shared analysis is asked for, by which reports tell those calls from verdicts.
+ANALYSIS_OPENING = "You prepare notes for grading answers to a question on agriculture."
 
 
 @dataclass(frozen=True)

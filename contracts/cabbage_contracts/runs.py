@@ -10,6 +10,7 @@ from cabbage_contracts.bitmaps import holds
 from cabbage_contracts.calls import ModelSpec
 from cabbage_contracts.protocols import Protocol
 from cabbage_contracts.questions import JUDGED_TYPES, Question, QuestionType
+from cabbage_contracts.stopping import EarlyStop
 from cabbage_contracts.studies import Excerpt, Rewrite, Study
 from cabbage_contracts.teams import TeamSpec
 
@@ -151,10 +152,24 @@ class RunSpec(Value):
     rewrites: dict[ModelName, Rewrite] = Field(
         default_factory=dict, description="The models that are rewrites."
     )
+    precision: float | None = Field(
+        None, gt=0, lt=1, description="Rows are in the sample's order; a task stops at intervals this narrow."
+    )
+    stopped: EarlyStop | None = Field(None, description="Where its questions are those up to the cut-offs.")
 
     @property
     def run_id(self) -> str:
         return f"r-{digest(self)[:10]}"
+
+    @property
+    def may_stop_early(self) -> bool:
+        return self.precision is not None and not self.answers_from
+
+    @property
+    def stands_for(self) -> str | None:
+        """The run that stopped early, if this is what it kept. To users the two are one."""
+        is_kept = self.stopped and self.stopped.of == self.answers_from and not self.accepted_missing
+        return self.answers_from if is_kept else None
 
     @property
     def planned_answers(self) -> int:

@@ -23,8 +23,10 @@ from cabbage_infra.models.interface import StoppingError
 from cabbage_ingest.attempts import end_attempt
 from cabbage_ingest.dispatch import ask_judge, ask_model, ask_rewriter
 from cabbage_ingest.importing.recording import score_imported
-from cabbage_ingest.inheritance import inherit_results
+from cabbage_ingest.inheritance import finish_as_child, inherit_results
 from cabbage_ingest.ledger import Ledger
+from cabbage_ingest.looking_ahead import ask_until_precise
+from cabbage_ingest.prefixes import PrefixLedger, ledger_for
 
 _TICK_SECONDS = 0.1
 # A consumer learns of new work a moment after it is stored, so one look is not enough.
@@ -57,7 +59,7 @@ async def conduct(
     wind_down: Callable[[], Awaitable[None]] | None = None,
 ) -> Outcome:
     """`wind_down` lets the caller's own workers finish their calls before the outcome is decided."""
-    ledger = Ledger((await planned_run(bus, attempt.run)).spec, attempt)
+    ledger = ledger_for(bus, (await planned_run(bus, attempt.run)).spec, attempt)
 
     async def count_retry(message: Msg) -> None:
         with suppress(UnreadableError):
@@ -76,7 +78,23 @@ async def conduct(
             await _catch_up(bus, ledger, reader)
     finally:
         await retries.unsubscribe()
-    return outcome if ledger.lacking() else "complete"
+    if ledger.lacking():
+        return outcome
+    if isinstance(ledger, PrefixLedger) and ledger.cutoffs():
+        return await _stop_early(bus, ledger)
+    return "complete"
+
+
+async def _stop_early(bus: Bus, ledger: PrefixLedger) -> Outcome:
+    """Decided once more from the whole log, since an answer that failed may have come after all."""
+    anew = PrefixLedger(bus, ledger.spec, ledger.attempt)
+    async with LogReader(bus, subjects.OUTCOMES, subjects.outcomes(ledger.attempt.run)) as reader:
+        await anew.catch_up(reader.events())
+    if anew.lacking():
+        return "incomplete"
+    if anew.cutoffs():
+        await finish_as_child(bus, anew)
+    return "complete"
 
 
 async def _until_over(bus: Bus, ledger: Ledger, reader: LogReader, stopping: asyncio.Event) -> Outcome:
@@ -122,11 +140,19 @@ async def _dispatch(bus: Bus, ledger: Ledger, allowance: Allowance | None) -> No
     if spec.answers_from:
         await inherit_results(bus, ledger, spec.answers_from)
 
+    async def wait(is_settled: Callable[[], bool]) -> None:
+        await _until_worked_off(bus, ledger.attempt, is_settled, *subjects.RUN_QUEUES)
+
     async def get_answers() -> None:
         if spec.answers_from:
             await _together(ask_rewriter(bus, ledger, rewriter, allowance) for rewriter in spec.asked())
         elif spec.imported:
             await score_imported(bus, ledger)
+        elif isinstance(ledger, PrefixLedger):
+            history = await run_history(bus)
+            await _together(ask_until_precise(bus, ledger, m, history, allowance, wait) for m in spec.models)
+            # Calls beyond the cut-offs count in the run's spend, so none may end after it.
+            await wait(lambda: False)
         else:
             history = await run_history(bus)
             await _together(ask_model(bus, ledger, model, history, allowance) for model in spec.models)

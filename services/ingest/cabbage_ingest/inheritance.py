@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from cabbage_contracts import subjects
 from cabbage_contracts.events import AnswerJudged, AnswerScored, AttemptEnded, Event, WorkFailed
 from cabbage_contracts.runs import Attempt, RunSpec, Slot
+from cabbage_contracts.stopping import EarlyStop
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.reader import LogReader
 from cabbage_infra.bus.runs import last_life_event, planned_run
 from cabbage_ingest.attempts import begin_attempt, end_attempt
+from cabbage_ingest.excerpts import excerpt_of, publish_excerpt
 from cabbage_ingest.ledger import Ledger
+from cabbage_ingest.prefixes import PrefixLedger, ledger_for
 from cabbage_ingest.submission import publish_run
 
 _NO_WORKERS = "none"
@@ -35,13 +38,25 @@ async def accept_missing(bus: Bus, spec: RunSpec) -> RunSpec | None:
     _, last = await last_life_event(bus, spec.run_id)
     if not isinstance(last, AttemptEnded) or last.outcome != "incomplete":
         return None
-    ledger = Ledger(spec, last.attempt)
+    ledger = ledger_for(bus, spec, last.attempt)
     async with LogReader(bus, subjects.OUTCOMES, subjects.outcomes(spec.run_id)) as reader:
         await ledger.catch_up(reader.events())
     if not (ledger.all_was_tried() and ledger.has_common_questions()):
         return None
-    child = spec.model_copy(update={"answers_from": spec.run_id, "accepted_missing": ledger.lacking()})
-    await publish_run(bus, child, history=())
+    return await finish_as_child(bus, ledger)
+
+
+async def finish_as_child(bus: Bus, ledger: Ledger) -> RunSpec:
+    """A complete run of what the ledger has, without the questions beyond its cut-offs."""
+    spec = ledger.spec
+    child = spec.model_copy(update={"answers_from": spec.run_id})
+    if isinstance(ledger, PrefixLedger) and (cutoffs := ledger.cutoffs()):
+        rows = [row for task in spec.manifest.tasks for row in task.rows[: cutoffs.get(task.name)]]
+        stopped = EarlyStop(of=spec.run_id, cutoffs=cutoffs)
+        child = (await excerpt_of(bus, spec, rows)).model_copy(update={"stopped": stopped})
+    child = child.model_copy(update={"accepted_missing": ledger.lacking()})
+    await publish_excerpt(bus, spec, child)
+    await publish_run(bus, child, history=[await planned_run(bus, spec.run_id)])
     if attempt := await begin_attempt(bus, child.run_id, _NO_WORKERS):
         await inherit_results(bus, Ledger(child, attempt), spec.run_id)
         await end_attempt(bus, attempt, "complete")

@@ -16,7 +16,7 @@ from cabbage_contracts.runs import Attempt, RunSpec, Slot
 from cabbage_contracts.work import LaneProgress, RunProgress
 
 # A state only ever moves to the right.
-_OPEN, _FAILED_BEFORE, _FAILED, _DONE, _DONE_BUT_FOR_VERDICTS = range(5)
+_OPEN, _FAILED_BEFORE, _FAILED, _DONE, _DONE_BUT_FOR_VERDICTS, _LEFT_OUT = range(6)
 _NOTICES = 20
 
 
@@ -121,6 +121,30 @@ class Ledger:
             tally.done + tally.failed >= self._to_judge for tally in self._verdicts.values()
         )
 
+    def were_all_tried(self, rows: range) -> bool:
+        """Every answer to these questions, and every verdict on those that came."""
+        span = self._span(rows)
+        for model, tally in self._answers.items():
+            if min(answers := tally.states[model][span]) < _FAILED:
+                return False
+            for judge in self._verdicts.values():
+                pairs = zip(answers, judge.states[model][span], strict=True)
+                if any(answer == _DONE_BUT_FOR_VERDICTS and verdict < _FAILED for answer, verdict in pairs):
+                    return False
+        return True
+
+    def leave_out(self, rows: range, judged: int) -> None:
+        """The run does without these questions, of which `judged` take a judge."""
+        span = self._span(rows)
+        for tallies, questions in ((self._answers, len(rows)), (self._verdicts, judged)):
+            for tally in tallies.values():
+                for states in tally.states.values():
+                    before, states[span] = states[span], bytes([_LEFT_OUT]) * (span.stop - span.start)
+                    tally.total -= questions * self.spec.repeats
+                    tally.done -= before.count(_DONE) + before.count(_DONE_BUT_FOR_VERDICTS)
+                    tally.failed -= before.count(_FAILED)
+                    self._to_judge -= before.count(_DONE_BUT_FOR_VERDICTS)
+
     def has_common_questions(self) -> bool:
         return all(any(map(self._everyone_has, task.rows)) for task in self.spec.manifest.tasks)
 
@@ -169,6 +193,9 @@ class Ledger:
     def _state(self, slot: Slot, judge: str | None) -> int:
         tally = self._verdicts[judge] if judge else self._answers[slot.model]
         return tally.states[slot.model][self._index(slot.row, slot.repeat)]
+
+    def _span(self, rows: range) -> slice:
+        return slice(self._index(rows.start, 1), self._index(rows.stop, 1))
 
     def _index(self, row: int, repeat: int) -> int:
         return row * self.spec.repeats + repeat - 1

@@ -65,8 +65,11 @@ def would_finish(spec: RunSpec, renewal: RunSpec) -> bool:
 
 def parent_of(spec: RunSpec, history: Sequence[RunPlanned]) -> str | None:
     """The run that this one takes its answers from, or the last that it extends."""
+    if spec.stands_for:
+        return next((run.parent for run in history if run.run == spec.stands_for), None)
     extended = [run.run for run in history if _extends(spec, run.spec)]
-    return spec.answers_from or (extended[-1] if extended else None)
+    parent = spec.answers_from or (extended[-1] if extended else None)
+    return next((run.run for run in history if parent and run.spec.stands_for == parent), parent)
 
 
 def rejudged(
@@ -95,6 +98,7 @@ def _extends(spec: RunSpec, earlier: RunSpec) -> bool:
         and earlier.imported == spec.imported
         and not earlier.study
         and earlier.repeats <= spec.repeats
+        and (earlier.precision or 0) >= (spec.precision or 0)
         and all(model in spec.models for model in earlier.models)
         and all(spec.teams.get(name) == team for name, team in earlier.teams.items())
         and all(judge in spec.judges for judge in earlier.judges)

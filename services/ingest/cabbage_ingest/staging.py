@@ -116,6 +116,15 @@ class Staging:
                 intake.save()
                 self._on_progress(f"Preparing images: {(done := done + len(batch)):,}/{total:,} questions")
 
+    def put_in_sample_order(self, seed: int) -> None:
+        """Each task's rows as `--limit` takes them. Images are read in the source's order, so come first."""
+        self._spool.create_function("rank", 1, lambda q: sample_rank(Question.model_validate_json(q), seed))
+        self._spool.executescript(
+            "CREATE TABLE ranked AS SELECT * FROM chosen ORDER BY task, rank(question), place;"
+            "UPDATE ranked SET id = rowid; DELETE FROM chosen;"
+            "INSERT INTO chosen SELECT * FROM ranked; DROP TABLE ranked"
+        )
+
     def plans(self, without: tuple[str, ...] = ()) -> list[TaskPlan]:
         """The tasks that have a row to ask."""
         types: dict[int, Counter[QuestionType]] = {}

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pydantic import JsonValue
 
 from cabbage_contracts.calls import Message, Prompt
+from cabbage_contracts.protocols import ANALYSIS_OPENING
 from cabbage_contracts.questions import Question
 from cabbage_contracts.runs import Criterion, Rubric
 from cabbage_infra.quoting import defused, set_off
@@ -27,7 +28,7 @@ def analysis_key(criterion: Criterion) -> str:
 def analysis_prompt(rubric: Rubric, question: Question) -> Prompt:
     steps = _shared_steps(rubric)
     instructions = (
-        "You prepare notes for grading answers to a question on agriculture. You are given the question "
+        f"{ANALYSIS_OPENING} You are given the question "
         f"and an expert's answer, which is taken to be right.\n\n{_reply_format(steps)}"
     )
     return _prompt(instructions, _question_and_expert(question), dict.fromkeys(steps, _TEXT))

@@ -74,6 +74,8 @@ def as_csv(report: Report, *, matrix: bool = False) -> str:
     rows = [about | row | {"seal": report.seal} for row in figures]
     if report.panel and not matrix:
         rows = _with_panel(report, rows, about | {"seal": report.seal})
+    if report.stopped_early:
+        rows = [row | {"stopped_early": True, "precision": report.precision} for row in rows]
     return csv_table(rows) if rows else ",".join([*about, "seal"])
 
 
@@ -115,7 +117,7 @@ FORMATS: dict[str, Callable[..., str]] = {
 def _headline(report: Report) -> str:
     facts = [f"{report.protocol} protocol", f"{report.repeats} repeat{'s' * (report.repeats > 1)}"]
     facts += ["rescored"] * report.rescored + [f"child of {report.parent}"] * bool(report.parent)
-    return f"Run {report.run}: {report.status} ({', '.join(facts)})"
+    return f"Run {report.run}: {report.status}{', stopped early' * report.stopped_early} ({', '.join(facts)})"
 
 
 def _tables(report: Report, matrix: bool) -> list[Grid]:

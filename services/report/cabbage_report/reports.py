@@ -17,7 +17,9 @@ from cabbage_report.panel_grids import notes_on_panel
 from cabbage_report.panel_results import Agreement, PanelResult
 from cabbage_report.queries import View
 from cabbage_report.results import Report, TeamSummary
-from cabbage_report.spend import notes_on_cost, spend_of, total_of
+from cabbage_report.savings import judge_savings, notes_on_savings
+from cabbage_report.spend import look_ahead_of, notes_on_cost, spend_of, total_of
+from cabbage_report.stopping import notes_on_stopping
 from cabbage_report.tables import answers, quarantine, questions, runs, seals, verdicts
 from cabbage_report.tasks import notes_on_tasks, summaries
 from cabbage_report.teams import ToolUse, notes_on_tools, teams_of, tool_use
@@ -40,12 +42,15 @@ class Coverage:
 
 
 def list_runs(connection: Connection) -> list[RunRecord]:
-    """Newest first."""
-    return [_record(row) for row in connection.execute(select(runs).order_by(runs.c.planned_at.desc()))]
+    """Newest first. A run that stopped early is there once, as what it kept."""
+    records = [_record(row) for row in connection.execute(select(runs).order_by(runs.c.planned_at.desc()))]
+    sealed = set(connection.scalars(select(seals.c.run)))
+    hidden = {r.spec.stands_for if r.run in sealed else r.run for r in records if r.spec.stands_for}
+    return [record for record in records if record.run not in hidden]
 
 
 def find_run(connection: Connection, name: str) -> RunRecord:
-    """By its id, the start of its id, or `latest`."""
+    """By its id, the start of its id, or `latest`. A run that stopped early is found as what it kept."""
     query = select(runs).order_by(runs.c.planned_at.desc())
     starts_so = runs.c.run.startswith(name, autoescape=True)
     found = connection.execute(query.limit(1) if name == "latest" else query.where(starts_so).limit(2)).all()
@@ -53,7 +58,14 @@ def find_run(connection: Connection, name: str) -> RunRecord:
         raise InputError(f"There is no run {name!r}. `cabbage runs` lists them.")
     if len(found) > 1:
         raise InputError(f"More than one run starts with {name!r}. `cabbage runs` lists them.")
-    return _record(found[0])
+    record = _record(found[0])
+    if record.spec.may_stop_early:
+        naming_it = (
+            select(runs).join(seals, seals.c.run == runs.c.run).where(runs.c.spec.contains(record.run))
+        )
+        children = map(_record, connection.execute(naming_it).all())
+        return next((child for child in children if child.spec.stands_for == record.run), record)
+    return record
 
 
 def report_on(
@@ -71,6 +83,7 @@ def report_on(
     tasks = summaries(spec)
     breakdowns = breakdowns_of(connection, view) if by == "task" else []
     spend = spend_of(connection, view)
+    look_ahead, savings = look_ahead_of(connection, view), judge_savings(connection, view)
     panel, agreement = _panel(connection, view)
     uses: list[ToolUse] = []
     teams: tuple[TeamSummary, ...] = ()
@@ -96,12 +109,14 @@ def report_on(
         and any(halt.cause == "cost_cap" for halt in halts_of(connection, record.run)),
         halted=tuple(dict.fromkeys(halt.model for halt in halts_of(connection, record.run))),
         notes=(
+            *notes_on_stopping(spec, status, tasks, look_ahead),
             *notes_on(connection, view, results),
             *notes_on_panel(panel, results),
             *notes_on_tools(uses),
             *notes_on_tasks(tasks, imported=spec.imported is not None),
             *[f"Imported answers skipped as invalid: {spec.skipped_answers:,}."] * bool(spec.skipped_answers),
             *notes_on_breakdowns(tasks, breakdowns),
+            *notes_on_savings(savings),
             *notes_on_cost(spend),
         ),
         imported=spec.imported is not None,
@@ -112,6 +127,10 @@ def report_on(
         agreement=tuple(agreement),
         cost=total_of([each.paid for each in spend]).cost,
         seal=connection.scalar(select(seals.c.seal).where(seals.c.run == record.run)),
+        precision=spec.precision,
+        stopped_early=spec.stopped is not None,
+        look_ahead=look_ahead,
+        judge_savings=tuple(savings),
     )
 
 

@@ -60,6 +60,7 @@ class TaskSummary:
     skipped: int
     without: tuple[str, ...]
     metrics: tuple[str, ...]
+    stopped_at: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +105,22 @@ class Spend:
     team: str | None
     paid: Calls
     reused: Calls
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeSaving:
+    """What a judge's calls saved against one full prompt for each answer. Below 0, they took more.
+
+    The tokens are estimates, and None if the server gave no counts. `cached_tokens` were read from its cache.
+    """
+
+    judge: str
+    answers: int
+    calls: int
+    calls_saved: int
+    input_tokens_saved: int | None
+    output_tokens_saved: int | None
+    cached_tokens: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,6 +177,10 @@ class Report:
     agreement: tuple[Agreement, ...] = ()
     cost: float | None = None
     seal: str | None = None
+    precision: float | None = None
+    stopped_early: bool = False
+    look_ahead: Calls | None = None
+    judge_savings: tuple[JudgeSaving, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

@@ -22,8 +22,8 @@ _Payee = tuple[str | None, str, str]
 
 def spend_of(connection: Connection, view: View) -> list[Spend]:
     price_list = PriceList(connection, view.run)
-    paid = _totals(connection, view, price_list, _without_sums(view, calls.c.run == view.run))
-    reused = _totals(connection, view, price_list, (calls.c.run != view.run) & linked_by(view))
+    paid = _totals(connection, view, price_list, _without_sums(view, _paid_by(view)))
+    reused = _totals(connection, view, price_list, ~_paid_by(view) & linked_by(view))
     places = {team: place for place, team in enumerate(teams_in(view.spec))}
 
     def order(payee: _Payee) -> tuple[int, int, str, str]:
@@ -41,6 +41,14 @@ def spend_of(connection: Connection, view: View) -> list[Spend]:
         )
         for key in sorted({*paid, *reused}, key=order)
     ]
+
+
+def look_ahead_of(connection: Connection, view: View) -> Calls | None:
+    """The part of a run's spend that went on questions beyond its cut-offs."""
+    if not view.spec.stands_for:
+        return None
+    unused = _without_sums(view, _paid_by(view) & calls.c.discarded.is_(None) & ~linked_by(view))
+    return total_of(list(_totals(connection, view, PriceList(connection, view.run), unused).values()))
 
 
 def paid_so_far(connection: Connection, run: str, prices: Mapping[str, Price]) -> float:
@@ -82,6 +90,10 @@ def linked_by(view: View) -> ColumnElement[bool]:
     if view.spec.teams:
         keys.append(select(steps.c.key).where(steps.c.answer_key.in_(answer_keys(view.run))))
     return _without_sums(view, calls.c.key.in_(union_all(*keys)))
+
+
+def _paid_by(view: View) -> ColumnElement[bool]:
+    return calls.c.run == (view.spec.stands_for or view.run)
 
 
 def _without_sums(view: View, which: ColumnElement[bool]) -> ColumnElement[bool]:
