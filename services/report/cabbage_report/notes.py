@@ -89,6 +89,28 @@ def halts_of(connection: Connection, run: str) -> Sequence[Row[*tuple[Any, ...]]
     return connection.execute(halted.order_by(halts.c.model, halts.c.role)).all()
 
 
+def failures_of(connection: Connection, run: str) -> list[Row[*tuple[Any, ...]]]:
+    """What the last attempt left missing: model, judge, cause, how many, and one of the messages."""
+    f = failures.c
+
+    def same_slot(table: object) -> ColumnElement[bool]:
+        return and_(*(getattr(table, name) == f[name] for name in ("run", "row", "model", "repeat")))
+
+    mended = exists().where(same_slot(answers.c), f.judge == "") | exists().where(
+        same_slot(verdicts.c), verdicts.c.judge == f.judge
+    )
+    by_cause = (
+        select(f.model, f.judge, f.cause, func.count(), func.min(f.message))
+        .where(f.run == run, f.attempt == _last_attempt(run), ~mended)
+        .group_by(f.model, f.judge, f.cause)
+    )
+    return sorted(connection.execute(by_cause))
+
+
+def cause_in_words(cause: str) -> str:
+    return _CAUSES.get(cause, cause)
+
+
 def _last_attempt(run: str) -> ScalarSelect[int]:
     return select(func.max(attempts.c.attempt)).where(attempts.c.run == run).scalar_subquery()
 
@@ -105,7 +127,7 @@ def _why_missing(connection: Connection, view: View) -> Iterator[str]:
         yield f"The run is paused at --max-cost. {capped[0]}"
     for halt in (halt for halt in halted if halt.cause != "cost_cap"):
         who = f"The judge {halt.model}" if halt.role == "judge" else halt.model
-        yield f"{who} stopped ({_CAUSES.get(halt.cause, halt.cause)}): {halt.message}"
+        yield f"{who} stopped ({cause_in_words(halt.cause)}): {halt.message}"
     if spec.imported and spec.accepted_missing:
         yield f"This is run {spec.answers_from} as it stood."
     elif spec.accepted_missing:
@@ -117,22 +139,9 @@ def _why_missing(connection: Connection, view: View) -> Iterator[str]:
     ):
         yield f"Rejudging asks for no answers. To get them, finish run {spec.answers_from} and rejudge it."
 
-    f = failures.c
-
-    def same_slot(table: object) -> ColumnElement[bool]:
-        return and_(*(getattr(table, name) == f[name] for name in ("run", "row", "model", "repeat")))
-
-    mended = exists().where(same_slot(answers.c), f.judge == "") | exists().where(
-        same_slot(verdicts.c), verdicts.c.judge == f.judge
-    )
-    by_cause = (
-        select(f.model, f.judge, f.cause, func.count(), func.min(f.message))
-        .where(f.run == run, f.attempt == _last_attempt(run), ~mended)
-        .group_by(f.model, f.judge, f.cause)
-    )
-    for model, judge, cause, count, message in sorted(connection.execute(by_cause)):
+    for model, judge, cause, count, message in failures_of(connection, run):
         what = f"verdicts from {judge}" if judge else "answers"
-        why = f" ({_CAUSES.get(cause, cause)}): {message}"
+        why = f" ({cause_in_words(cause)}): {message}"
         yield f"{model} lacks {count} of its {what}{_NOT_GIVEN if cause == 'not_given' else why}"
 
 
