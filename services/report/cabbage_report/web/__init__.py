@@ -1,0 +1,1 @@
+"""The results as web pages and as a read-only JSON API."""

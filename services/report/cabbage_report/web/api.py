@@ -1,0 +1,132 @@
+"""The read-only JSON API. It has the figures of the pages, in the shapes that `--json` prints."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from cabbage_contracts.protocols import Protocol
+from cabbage_contracts.runs import Status
+from cabbage_report.browsing.shapes import AnswerPage, Leaderboard
+from cabbage_report.findings import Findings
+from cabbage_report.reports import report_on
+from cabbage_report.web import finding_pages
+from cabbage_report.web.board_pages import Editions, Selection
+from cabbage_report.web.progress import Progress, progress_of, settled_status
+from cabbage_report.web.question_pages import Traced
+from cabbage_report.web.responses import page
+from cabbage_report.web.run_pages import runs_with_status
+from cabbage_report.web.source import Browse, Run, Source
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: str
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    run: str
+    status: Status
+    planned_at: str
+    parent: str | None
+    study: str | None
+    questions: int
+    tasks: list[str]
+    models: list[str]
+    judges: list[str]
+
+
+router = APIRouter(responses={"4XX": {"model": Failure}, 503: {"model": Failure}})
+
+
+@router.get("", include_in_schema=False)
+def reference(request: Request) -> Response:
+    return page("api", paths=request.app.openapi()["paths"])
+
+
+@router.get("/leaderboard")
+def leaderboard(catalogue: Browse, edition: Editions = None) -> Leaderboard:
+    """Models by task, across runs."""
+    return catalogue.leaderboard(editions=tuple(edition or ()))
+
+
+@router.get("/runs")
+async def runs(source: Source) -> list[RunSummary]:
+    """Every run, newest first."""
+    return [
+        RunSummary(
+            run=record.run,
+            status=status,
+            planned_at=record.planned_at,
+            parent=record.parent,
+            study=record.spec.study.name if record.spec.study else None,
+            questions=record.spec.manifest.size,
+            tasks=[task.name for task in record.spec.manifest.tasks],
+            models=[model.name for model in record.spec.models],
+            judges=[judge.model.name for judge in record.spec.judges],
+        )
+        for record, status in await runs_with_status(source)
+    ]
+
+
+@router.get("/runs/{run}")
+async def progress(source: Source, record: Run) -> Progress:
+    """A run's progress, spend, failures and workers."""
+    return await progress_of(source, record)
+
+
+@router.get("/runs/{run}/report")
+async def report(
+    source: Source,
+    record: Run,
+    by: Literal["task", "model", "category", "type", "image_count"] = "task",
+    protocol: Protocol | None = None,
+) -> dict[str, Any]:
+    """What `cabbage report --json` prints."""
+    status = await settled_status(source, record.run)
+    return (await source.read(lambda c: report_on(c, record, status, by=by, protocol=protocol))).to_dict()
+
+
+@router.get("/runs/{run}/answers")
+def answers(
+    catalogue: Browse,
+    record: Run,
+    selection: Selection,
+    page: int = 1,
+    per_page: Annotated[int, Query(ge=1, le=200)] = 50,
+) -> AnswerPage:
+    """A page of a run's planned answers."""
+    return catalogue.answers(record.run, selection, page, per_page)
+
+
+@router.get("/runs/{run}/questions/{row}")
+def question(trace: Traced) -> dict[str, Any]:
+    """What `cabbage audit trace --json` prints for one repeat, without the places where images are stored."""
+    found = trace.to_dict()
+    shown = ("name", "original", "blob", "state")
+    return found | {"images": [{name: image[name] for name in shown} for image in found["images"]]}
+
+
+@router.get("/runs/{run}/comparison")
+def comparison(found: Annotated[Findings, Depends(finding_pages.comparison_of)]) -> dict[str, Any]:
+    """What `cabbage compare --json` prints, with the widest few disagreements of each pair."""
+    return found.to_dict()
+
+
+@router.get("/runs/{run}/diagnostics")
+def diagnostics(found: Annotated[Findings, Depends(finding_pages.diagnostics_of)]) -> dict[str, Any]:
+    """What `cabbage diagnose --json` prints."""
+    return found.to_dict()
+
+
+@router.get("/runs/{run}/study")
+def study(found: Annotated[Findings, Depends(finding_pages.study_of)]) -> dict[str, Any]:
+    """The findings of the study that this run is."""
+    return found.to_dict()
+
+
+@router.get("/runs/{run}/calibration")
+def calibration(found: Annotated[Findings, Depends(finding_pages.calibration_of)]) -> dict[str, Any]:
+    """The run's judges against people's ratings."""
+    return found.to_dict()

@@ -1,0 +1,119 @@
+"""A question's trace, arranged for a page: what each model said, how it was scored, and how it got there."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from cabbage_contracts import events
+from cabbage_contracts.protocols import expected_score
+from cabbage_contracts.questions import LETTERS
+from cabbage_contracts.teams import StepNote
+from cabbage_report.trace_fields import Field, fields_of, title_of
+from cabbage_report.traces import Trace, TracedAnswer, scores_in
+
+Outcome = Literal["right", "wrong", "judged", "unusable", "missing"]
+
+
+@dataclass(frozen=True)
+class Option:
+    letter: str
+    text: str
+    chosen: bool
+    right: bool
+
+
+@dataclass(frozen=True)
+class Verdict:
+    event: events.AnswerJudged
+    means: list[float]
+
+
+@dataclass(frozen=True)
+class Step:
+    event: events.TeamStep
+    note: StepNote | None
+    seconds_in: float
+
+
+@dataclass(frozen=True)
+class Link:
+    title: str
+    event: events.Event
+    fields: list[Field]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shown:
+    model: str
+    outcome: Outcome
+    given: events.AnswerGiven | None
+    scored: events.AnswerScored | None
+    reasoning: str | None
+    options: list[Option]
+    verdicts: list[Verdict]
+    steps: list[Step]
+    faults: list[str]
+    chain: list[Link]
+
+
+def shown_answers(trace: Trace) -> list[Shown]:
+    return [_shown(trace, answer) for answer in trace.answers]
+
+
+def _shown(trace: Trace, answer: TracedAnswer) -> Shown:
+    run, protocol = trace.planned.run, trace.planned.spec.protocol
+    own = [event for event in answer.chain if event.run == run]
+    given = next((event for event in answer.chain if isinstance(event, events.AnswerGiven)), None)
+    scored = next((event for event in own if isinstance(event, events.AnswerScored)), None)
+    notes = {note.key: note for note in given.team.steps} if given and given.team else {}
+    steps = [event for event in answer.chain if isinstance(event, events.TeamStep)]
+    failures = [event.message for event in own if isinstance(event, events.WorkFailed | events.ModelHalted)]
+    return Shown(
+        model=answer.slot.model,
+        outcome=_outcome(trace, answer, scored),
+        given=given,
+        scored=scored,
+        reasoning=_reasoning(given) if given else None,
+        options=list(_options(trace, given, scored)) if given else [],
+        verdicts=[
+            Verdict(event, [expected_score(score.distribution, protocol) for score in event.scores])
+            for event in own
+            if isinstance(event, events.AnswerJudged)
+        ],
+        steps=[
+            Step(step, notes.get(step.key), (step.at - min(s.at for s in steps)).total_seconds())
+            for step in steps
+        ],
+        faults=[*(gap[0].upper() + gap[1:] for gap in answer.gaps), *failures[-1:] * bool(answer.gaps)],
+        chain=[
+            Link(title_of(event, run), event, [f for f in fields_of(event, run, protocol, notes) if f.value])
+            for event in answer.chain
+        ],
+    )
+
+
+def _outcome(trace: Trace, answer: TracedAnswer, scored: events.AnswerScored | None) -> Outcome:
+    if scored is None or answer.status != "scored":
+        return "unusable" if answer.status == "unusable" else "missing"
+    matched = scores_in(scored, trace.planned.spec.protocol)
+    return "judged" if not matched else "right" if all(matched.values()) else "wrong"
+
+
+def _options(trace: Trace, given: events.AnswerGiven, scored: events.AnswerScored | None) -> Iterator[Option]:
+    question = trace.source.question
+    for letter, text in zip(LETTERS, given.options, strict=False):
+        chosen = scored is not None and letter in scored.letters
+        yield Option(letter, text, chosen, text in (*question.answers, *question.accepted_answers))
+
+
+def _reasoning(given: events.AnswerGiven) -> str | None:
+    """Only for display. The raw reply is on the page too, so nothing is lost where this finds none."""
+    if given.team:
+        return given.team.reasoning or None
+    text = given.reply.text
+    try:
+        found = json.loads(text[text.find("{") : text.rfind("}") + 1]).get("reasoning")
+    except (ValueError, RecursionError):
+        return None
+    return found if isinstance(found, str) else None

@@ -1,0 +1,73 @@
+"""What the pages need from an installation. The log and the other services are out of this one's reach."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Protocol, TypeVar
+
+from fastapi import Depends, HTTPException, Request
+from sqlalchemy import Connection
+
+from cabbage_contracts.questions import Question
+from cabbage_contracts.runs import Status
+from cabbage_contracts.work import WorkerSeen
+from cabbage_infra.errors import InputError
+from cabbage_report.browsing.catalogue import Catalogue
+from cabbage_report.reports import RunRecord
+from cabbage_report.traces import Trace
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Staff:
+    """`wanted` has the commands that would start a worker for what nobody serves."""
+
+    hosted: bool = False
+    workers: Sequence[WorkerSeen] = ()
+    wanted: Sequence[str] = ()
+
+
+class Installed(Protocol):
+    catalogue: Catalogue
+
+    async def read(self, query: Callable[[Connection], T]) -> T:
+        """In one snapshot of the read models, which are kept up with the log."""
+
+    async def catch_up(self) -> None: ...
+
+    async def find(self, run: str) -> RunRecord: ...
+
+    async def status(self, run: str) -> Status: ...
+
+    async def staff(self, record: RunRecord) -> Staff: ...
+
+    async def trace(self, run: str, row: int, repeat: int) -> Trace: ...
+
+    async def image(self, blob: str) -> bytes: ...
+
+    def shuffle(self, question: Question, seed: int, repeat: int) -> tuple[str, ...]: ...
+
+
+async def _source(request: Request) -> Installed:
+    source: Installed = request.app.state.source
+    return source
+
+
+Source = Annotated[Installed, Depends(_source)]
+
+
+async def _catalogue(source: Source) -> Catalogue:
+    return source.catalogue
+
+
+Browse = Annotated[Catalogue, Depends(_catalogue)]
+
+
+async def named_run(source: Source, run: str) -> RunRecord:
+    try:
+        return await source.find(run)
+    except InputError as error:
+        raise HTTPException(404, str(error)) from None
+
+
+Run = Annotated[RunRecord, Depends(named_run)]
