@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.peers import speed, table
+from benchmarks.peers import size, speed, table, verdicts
 from benchmarks.peers.bench import Bench
 from benchmarks.peers.contestants import CONTESTANTS
 from benchmarks.peers.processes import InvalidRunError, adopt_orphans
@@ -16,7 +16,10 @@ ROWS = {
     "text": speed.text,
     "photos": speed.photos,
     "slow": speed.slow,
+    "verdicts": verdicts.verdicts,
     "one": speed.one,
+    "growth": size.growth,
+    "full": size.full,
 }
 
 

@@ -14,13 +14,13 @@ from benchmarks.peers.workload import Quiz, write_choices
 
 @dataclass(frozen=True)
 class Target:
-    """One line of the table. `met` is None where a contestant was left out."""
+    """One line of the table. `met` is None where a peer was left out, or a figure is only stated."""
 
     workload: str
     measured: str
-    ratio: float | None
-    target: str
-    met: bool | None
+    ratio: float | None = None
+    target: str = ""
+    met: bool | None = None
 
 
 @dataclass

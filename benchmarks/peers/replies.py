@@ -13,7 +13,7 @@ VERDICT_MEAN = sum(int(score) * chance for score, chance in SCORE_CHANCES.items(
 
 PROSE = (
     "the grower reports that older leaves of a maize crop turned yellow along their margins after two weeks "
-    "of heavy rain while younger growth stayed green and roots in wet clay show brown lesions near each crown "
+    "of heavy rain while younger growth stayed green and roots in wet clay show brown lesions at the crown "
     "with some wilting at midday although nitrogen was applied before planting on this irrigated field"
 )
 WORDS = PROSE.split()

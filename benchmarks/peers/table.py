@@ -36,7 +36,9 @@ def heading(columns: tuple[str, ...]) -> str:
 
 
 def target_line(target: Target, is_smoke: bool) -> str:
-    result = {True: "met", False: "**not met**", None: "not compared"}[target.met]
+    result = {True: "met", False: "**not met**", None: "not compared" if target.target else "stated"}[
+        target.met
+    ]
     ratio = "" if target.ratio is None else f"{target.ratio:.2f}"
     return _line((target.workload, target.measured, ratio, target.target, result + " (smoke run)" * is_smoke))
 

@@ -1,0 +1,121 @@
+"""The rows about large runs, in which cabbage is alone."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.peers.bench import Bench, Target
+from benchmarks.peers.contestants import CONTESTANTS, Desk, Trial, cabbage, expect
+from benchmarks.peers.processes import SERVERS, InvalidRunError
+from benchmarks.peers.workload import Quiz, write_choices
+
+PAPER_ANSWERS = 2_200_000
+PHOTO_EVERY = 50
+_STOP_SECONDS = 300
+_OURS = CONTESTANTS["cabbage"]
+
+
+def growth(bench: Bench) -> Iterator[Target]:
+    bench.warm_up("cabbage")
+    few, many = bench.size(20_000), bench.size(200_000)
+    small, large = (
+        bench.race(write_choices(bench.folder, count), "cabbage")["cabbage"].usage for count in (few, many)
+    )
+    workload = f"{few:,} answers, then {many:,}"
+    before, after = small.seconds / few * 1000, large.seconds / many * 1000
+    measured = f"ms an answer: {before:.2f}, then {after:.2f}"
+    yield Target(workload, measured, after / before, "at most 1.2 times", after / before <= 1.2)
+    ratio = large.python_mb / small.python_mb
+    measured = f"MB of Python: {small.python_mb:.0f}, then {large.python_mb:.0f}"
+    is_met = ratio <= 1.3 and max(small.python_mb, large.python_mb) < 500
+    yield Target(workload, measured, ratio, "at most 1.3 times, and under 500 MB", is_met)
+
+
+def full(bench: Bench) -> Iterator[Target]:
+    quiz = write_choices(bench.folder, bench.size(500_000), PHOTO_EVERY)
+    with bench.desk() as desk:
+        try:
+            desk.run(cabbage("up"))
+            yield from _on_postgres_and_minio(bench, quiz, desk)
+        finally:
+            desk.run(cabbage("down"))
+
+
+def _on_postgres_and_minio(bench: Bench, quiz: Quiz, desk: Desk) -> Iterator[Target]:
+    empty = _disk(desk)
+    run = bench.record(f"cabbage, {quiz.count:,}", _OURS.answer(quiz, desk)).usage
+    servers = ", ".join(f"{name} {mb:,.0f}" for name, mb in run.servers_mb.items())
+    yield Target(
+        f"{quiz.count:,} answers on Postgres and MinIO, {quiz.photos:,} with a photo",
+        f"{run.seconds:,.0f} s, {run.cpu:,.0f} s of CPU; MB: Python {run.python_mb:,.0f}, {servers}",
+        None,
+        "completes",
+        True,
+    )
+    disk = {name: size - empty[name] for name, size in _disk(desk).items()}
+    if disk["MinIO"] < quiz.photos * 10_000:
+        raise InvalidRunError(f"MinIO holds only {disk['MinIO']:,} bytes of {quiz.photos:,} photos")
+    each = ", ".join(f"{name} {size / quiz.count:,.0f}" for name, size in disk.items())
+    yield Target("Its disk", f"bytes an answer: {each}")
+
+    _stop_servers()
+    up = bench.record("cabbage up, again", desk.run(cabbage("up"))[1]).usage
+    report = bench.record("cabbage report", _read(quiz, desk, "report")[1]).usage
+    yield Target("Its restart", f"{up.seconds:.1f} s for the servers, {report.seconds:.1f} s for a report")
+
+    out, replay = _read(quiz, desk, "replay")
+    bench.record("cabbage replay", replay)
+    events = json.loads(out)["replayed"]["events"]
+    yield Target("Its replay", f"{replay.usage.seconds:,.0f} s for {events:,} events")
+
+    times = PAPER_ANSWERS / quiz.count
+    yield Target(
+        f"{PAPER_ANSWERS:,} answers: **extrapolated** in proportion, not measured",
+        f"{run.seconds * times / 60:,.0f} min, {sum(disk.values()) * times / 1e9:.1f} GB of disk, "
+        f"{replay.usage.seconds * times / 60:,.0f} min to replay",
+    )
+
+
+def _read(quiz: Quiz, desk: Desk, command: str) -> tuple[str, Trial]:
+    out, trial = desk.run(cabbage(f"{command} latest --json"))
+    expect(f"calls during {command}", trial.server.calls, 0)
+    _OURS.check_score(quiz, out)
+    return out, trial
+
+
+def _servers() -> dict[str, psutil.Process]:
+    """Those that `cabbage up` left running, which we have adopted."""
+    alive = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+    servers = {child.name(): child for child in alive if child.name() in SERVERS}
+    expect("servers running", len(servers), len(SERVERS))
+    return servers
+
+
+def _stop_servers() -> None:
+    """As a reboot would. `cabbage down` does more: it moves the photos, and may drop the database."""
+    servers = _servers().values()
+    for server in servers:
+        server.terminate()
+    expect("servers that did not stop", len(psutil.wait_procs(servers, _STOP_SECONDS)[1]), 0)
+
+
+def _disk(desk: Desk) -> dict[str, int]:
+    home = desk.folder / "home"
+    # Postgres works in its data folder, which is outside the home for root.
+    folders = {
+        "log": home / "jetstream",
+        "Postgres": Path(_servers()["postgres"].cwd()),
+        "MinIO": home / "minio",
+    }
+    return {name: _bytes_used(folder) for name, folder in folders.items()}
+
+
+def _bytes_used(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # The servers are running.
+            total += path.lstat().st_blocks * 512
+    return total
