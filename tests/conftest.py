@@ -1,4 +1,5 @@
 import os
+from contextlib import contextmanager
 
 import pytest
 
@@ -13,6 +14,12 @@ from tests.support.source_server import SourceServer
 
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
+    with opened_lab(tmp_path, monkeypatch) as opened:
+        yield opened
+
+
+@contextmanager
+def opened_lab(tmp_path, monkeypatch):
     # A developer's own keys and servers must never be reached from a test.
     for name in list(os.environ):
         if name.endswith(("_API_KEY", "_BASE_URL")) or (
@@ -25,9 +32,11 @@ def lab(tmp_path, monkeypatch):
         for name, value in (server.env | sources.env).items():
             monkeypatch.setenv(name, value)
         lab = Lab(tmp_path, Home.from_env(os.environ), server, sources)
-        yield lab
-        for process in lab.started:
-            with process:
-                process.kill()
+        try:
+            yield lab
+        finally:
+            for process in lab.started:
+                with process:
+                    process.kill()
     down(lab.home, os.environ)
     eventually(lambda: not mentioning(lab.home))
