@@ -9,6 +9,12 @@ from collections.abc import Collection, Mapping, Sequence
 from textwrap import wrap
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
+# Inline markup, and what makes a link of a bare address.
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&$~#]|:(?=//)|(?<=www)\.", re.IGNORECASE)
+# The start of a list or a rule.
+_MARKDOWN_BLOCK = re.compile(r"^(\d+(?=[.)] )|(?=[-+] |---))")
+# Spreadsheets may skip what can't be seen, and take the full-width signs for their own.
+_FORMULA = re.compile(r"[\s\x00-\x1f\u200b\ufeff]*[-+=@\uff0b\uff0d\uff1d\uff20]")
 _LATEX = {
     **{special: f"\\{special}" for special in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -17,7 +23,9 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    # At the start of a row, either would be read as part of the line break before it.
     "[": "{[}",
+    "*": "{*}",
     "±": r"$\pm$",
 }
 
@@ -27,7 +35,8 @@ def one_line(text: str) -> str:
 
 
 def markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", one_line(text))
+    line = _MARKDOWN.sub(r"\\\g<0>", one_line(text))
+    return _MARKDOWN_BLOCK.sub(r"\1\\", line.lstrip(" "))
 
 
 def latex(text: str) -> str:
@@ -36,16 +45,20 @@ def latex(text: str) -> str:
 
 def spreadsheet_cell(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+    if isinstance(value, str) and _FORMULA.match(value):
         return value if re.fullmatch(r"[+-]\d+(\.\d+)?", value) else f"'{value}"
     return value
 
 
 def csv_table(rows: Sequence[Mapping[str, object]]) -> str:
-    output = io.StringIO()
     lines: list[Collection[object]] = [rows[0].keys(), *(row.values() for row in rows)]
-    csv.writer(output, lineterminator="\n").writerows(map(spreadsheet_cell, line) for line in lines)
-    return output.getvalue().rstrip("\n")
+    return "\n".join(map(_csv_line, lines))
+
+
+def _csv_line(cells: Collection[object]) -> str:
+    # Some Pythons quote only the line ending in use, and a bare carriage return would start a new row.
+    csv.writer(output := io.StringIO(), lineterminator="\r\n").writerow(map(spreadsheet_cell, cells))
+    return output.getvalue().removesuffix("\r\n")
 
 
 def wrapped(text: str, width: int | None, first: str = "") -> list[str]:
