@@ -9,7 +9,7 @@ from statistics import fmean
 import numpy as np
 
 from cabbage_report.browsing import identities
-from cabbage_report.browsing.columns import Candidate, Filled, columns_of
+from cabbage_report.browsing.columns import Candidate, ColumnCache, Filled
 from cabbage_report.browsing.editions import editions_in
 from cabbage_report.browsing.outcomes import MISSING
 from cabbage_report.browsing.shapes import BoardColumn, BoardRow, Leaderboard
@@ -17,7 +17,9 @@ from cabbage_report.browsing.summary import Summary
 from cabbage_report.reports import RunRecord
 
 
-def board_of(runs: Sequence[tuple[RunRecord, Summary]], editions: Collection[str] = ()) -> Leaderboard:
+def board_of(
+    runs: Sequence[tuple[RunRecord, Summary]], editions: Collection[str], columns_of: ColumnCache
+) -> Leaderboard:
     """`runs` are newest first."""
     found = list(editions_in(runs, editions))
     filled = [each for edition, sittings in found if edition.shown for each in columns_of(edition, sittings)]
@@ -62,7 +64,7 @@ def _row(who: str, model: str, variant: str, filled: Sequence[Filled]) -> BoardR
     paid_for = [max(sources, key=lambda source: source.merit) for sources in by_questions.values()]
     given = [_answers_behind(source) for source in paid_for]
     costs = [source.sitting.figures.costs[model] for source in paid_for]
-    headline = [each.cells[who].result for each in own if each.column.headline]
+    headline = [each.cells[who].result for each in [e for e in own if e.column.headline] or own]
     return BoardRow(
         key=who,
         model=model,

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from cabbage_report.browsing import paging
 from cabbage_report.browsing.board import board_of
+from cabbage_report.browsing.columns import ColumnCache
 from cabbage_report.browsing.keeping import Keeper, Kept
 from cabbage_report.browsing.shapes import AnswerFilter, AnswerLine, AnswerPage, Leaderboard
 from cabbage_report.browsing.stamps import position_of
@@ -25,6 +26,7 @@ class Catalogue:
         self._database = database
         self._keepers: dict[str, Keeper] = {}
         self._boards: dict[tuple[object, ...], Leaderboard] = {}
+        self._columns = ColumnCache()
         self._listed: tuple[str, list[RunRecord]] = ("", [])
         self._assembling = threading.Lock()
 
@@ -40,7 +42,7 @@ class Catalogue:
         paging.check(selection, page, per_page)
         keeper, kept = self._current(run, _READERS_PATIENCE)
         if selection.q.strip():
-            keeper.index(kept.stamp)
+            keeper.index(kept.summary.stamp)
         with self._database.reading() as connection:
             found = paging.page_of(connection, keeper.record, kept.summary, selection, page, per_page)
         return replace(found, behind=kept.behind)
@@ -62,7 +64,7 @@ class Catalogue:
         self._board(records, [kept for _, kept in current], ())
         for keeper, kept in current:
             if kept.sealed and not (stopping and stopping.is_set()):
-                keeper.index(kept.stamp)
+                keeper.index(kept.summary.stamp)
 
     def _current(self, run: str, patience: float) -> tuple[Keeper, Kept]:
         with self._database.reading() as connection:
@@ -81,10 +83,11 @@ class Catalogue:
         self, records: Sequence[RunRecord], kept: Sequence[Kept], editions: Collection[str]
     ) -> Leaderboard:
         runs = list(zip(records, kept, strict=True))
-        key = (frozenset(editions), *((record.run, each.stamp) for record, each in runs))
+        key = (frozenset(editions), *((record.run, each.summary.stamp) for record, each in runs))
+        summaries = [(record, each.summary) for record, each in runs]
         with self._assembling:
             board = self._boards.pop(key, None)
-            self._boards[key] = board = board or board_of([(r, each.summary) for r, each in runs], editions)
+            self._boards[key] = board = board or board_of(summaries, editions, self._columns)
             if len(self._boards) > _BOARDS_KEPT:
                 del self._boards[next(iter(self._boards))]
         behind = tuple(record.run for record, each in runs if each.behind)

@@ -17,7 +17,7 @@ from cabbage_report.queries import GROUPS
 from cabbage_report.tables import questions
 
 _FIELDS = ("task", "type", "category", "difficulty", "image_count")
-_LEVEL_IN_NAME = re.compile(r"(?<![a-z])level[_-](\d+)")
+_LEVEL_IN_NAME = re.compile(r"(?<![a-z])(?:level|diff)[_-](\d+)")
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def facets_of(connection: Connection, manifest: Manifest) -> tuple[Facets, NDArr
 
 
 def difficulty_of(task: str, metadata: dict[str, Any]) -> str:
-    """The question's own, or else the level after which `cabbage build identify` named its task."""
+    """The question's own, or else the level that its task is named after, as CABBAGE's and built ones are."""
     for name, value in metadata.items():
         if name.lower() in ("difficulty", "level") and isinstance(value, str | int | float) and value != "":
             return str(value)

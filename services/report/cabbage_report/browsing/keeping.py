@@ -19,10 +19,9 @@ SLOW_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Kept:
-    """`position` is where the log stood when the stamp was last found to hold."""
+    """`position` is where the log stood when the summary's stamp was last found to hold."""
 
     summary: Summary
-    stamp: str
     position: str
     sealed: bool
     took: float = 0
@@ -39,21 +38,12 @@ class Keeper:
 
     def current(self, connection: Connection, position: str, patience: float) -> Kept:
         """A slow summary of an unfinished run serves, as `behind`, for `patience` times what it took."""
-        kept = self._kept
-        if kept and kept.position == position:
+        if kept := self._serving(connection, position, patience):
             return kept
-        seal = stamps.seal_of(connection, self.record.run)
-        if kept and seal and kept.stamp == stamps.final_stamp(seal):
-            return kept
-        if (
-            kept
-            and not seal
-            and kept.took > SLOW_SECONDS
-            and time.monotonic() < kept.made_at + patience * kept.took
-        ):
-            return replace(kept, behind=True)
         with self._summing:
-            self._kept = kept = self._renewed(connection, position, seal)
+            # Another thread may have made one meanwhile.
+            if not (kept := self._serving(connection, position, patience)):
+                self._kept = kept = self._renewed(connection, position)
         return kept
 
     def index(self, stamp: str) -> None:
@@ -65,25 +55,36 @@ class Keeper:
             with self._database.writing() as connection:
                 store_index(connection, self.record.run, stamp, index)
 
-    def _renewed(self, connection: Connection, position: str, seal: str | None) -> Kept:
-        run, began = self.record.run, time.monotonic()
+    def _serving(self, connection: Connection, position: str, patience: float) -> Kept | None:
+        if (kept := self._kept) is None or kept.position == position:
+            return kept
+        if seal := stamps.seal_of(connection, self.record.run):
+            return kept if kept.summary.stamp == stamps.final_stamp(seal) else None
+        is_recent = time.monotonic() < kept.made_at + patience * kept.took
+        return replace(kept, behind=True) if kept.took > SLOW_SECONDS and is_recent else None
 
-        def under(*held: str) -> Kept | None:
-            if self._kept and self._kept.stamp in held:
+    def _renewed(self, connection: Connection, position: str) -> Kept:
+        run, began = self.record.run, time.monotonic()
+        seal = stamps.seal_of(connection, run)
+
+        def under(*holding: str) -> Kept | None:
+            if self._kept and self._kept.summary.stamp in holding:
                 return replace(self._kept, position=position)
-            found = stored(connection, run, held)
-            return Kept(found[1], found[0], position, bool(seal)) if found else None
+            found = stored(connection, run, holding)
+            return found and Kept(found, position, bool(seal))
 
         if kept := under(position, *([stamps.final_stamp(seal)] if seal else [])):
             return kept
         counts = stamps.counts_of(connection, self.record)
         if kept := under(stamps.counted_stamp(connection, run, counts)):
             return kept
-        stamp = stamps.most_lasting_stamp(connection, self.record, counts)
-        summary = summary_of(connection, self.record)
-        body, took = packed(summary), time.monotonic() - began
-        # One that is quick to make, of a run that may be under way, is not worth the writers' wait.
+        summary = summary_of(
+            connection, self.record, stamps.most_lasting_stamp(connection, self.record, counts)
+        )
+        took = time.monotonic() - began
+        # One that is quick to make, of a run that may be under way, is not worth the projection's wait.
         if seal or took > SLOW_SECONDS:
+            body = packed(summary)
             with self._database.writing() as writer:
-                store(writer, run, stamp, body)
-        return Kept(summary, stamp, position, bool(seal), took, time.monotonic())
+                store(writer, run, summary.stamp, body)
+        return Kept(summary, position, bool(seal), took, time.monotonic())

@@ -15,10 +15,10 @@ from cabbage_report.tables import summaries
 _FIGURES = TypeAdapter(tuple[tuple[TaskFigures, ...], dict[str, list[str]]])
 
 
-def stored(connection: Connection, run: str, stamps: Collection[str]) -> tuple[str, Summary] | None:
+def stored(connection: Connection, run: str, stamps: Collection[str]) -> Summary | None:
     query = select(*summaries.c["stamp", "body"]).where(summaries.c.run == run, summaries.c.stamp.in_(stamps))
     found = connection.execute(query).first()
-    return (found.stamp, _unpacked(found.body)) if found else None
+    return _unpacked(found.stamp, found.body) if found else None
 
 
 def store(connection: Connection, run: str, stamp: str, body: bytes) -> None:
@@ -38,7 +38,7 @@ def packed(summary: Summary) -> bytes:
     return file.getvalue()
 
 
-def _unpacked(body: bytes) -> Summary:
+def _unpacked(stamp: str, body: bytes) -> Summary:
     with np.load(io.BytesIO(body), allow_pickle=False) as arrays:
 
         def under(folder: str) -> dict[str, Any]:
@@ -46,4 +46,4 @@ def _unpacked(body: bytes) -> Summary:
 
         tasks, values = _FIGURES.validate_json(arrays["figures"].tobytes())
         facets = Facets(values, under("codes/"))
-        return Summary(tasks, under("scores/"), under("clusters/"), facets, arrays["outcomes"])
+        return Summary(stamp, tasks, under("scores/"), under("clusters/"), facets, arrays["outcomes"])

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import Connection
 
+from cabbage_contracts.base import digest
 from cabbage_report.browsing.facets import Facets, facets_of, in_reading_order
 from cabbage_report.browsing.outcomes import Outcomes, outcomes_of
 from cabbage_report.browsing.shapes import NO_GROUP, Facet, Slice
@@ -58,6 +59,7 @@ class TaskFigures:
 class Summary:
     """`scores` and `clusters` are by `place_of`, with the questions in an order that every run shares."""
 
+    stamp: str
     tasks: tuple[TaskFigures, ...]
     scores: dict[str, Floats]
     clusters: dict[str, Integers]
@@ -69,7 +71,7 @@ def place_of(task: int, heat: int) -> str:
     return f"{task}.{heat}"
 
 
-def summary_of(connection: Connection, record: RunRecord) -> Summary:
+def summary_of(connection: Connection, record: RunRecord, stamp: str) -> Summary:
     spec = record.spec
     view = View(record.run, spec, spec.protocol, "task", spec.accepted_missing > 0)
     facets, prints = facets_of(connection, spec.manifest)
@@ -96,15 +98,16 @@ def summary_of(connection: Connection, record: RunRecord) -> Summary:
         costs = {model.name: bills[task.name, model.name].cost for model in spec.models}
         tasks.append(TaskFigures(task.name, *counted, tuple(heats), costs))
     outcomes = outcomes_of(connection, replace(view, accept_missing=False), facets)
-    return Summary(tuple(tasks), scores, clusters, facets, outcomes)
+    return Summary(stamp, tuple(tasks), scores, clusters, facets, outcomes)
 
 
 def _counted(contests: list[Contest], prints: NDArray[np.uint64], accept_missing: bool) -> tuple[str, int]:
     """A run that is ranked without some of its questions has not had the same ones as a run with all."""
     rows = np.unique(np.concatenate([contest.rows for contest in contests]))
-    if accept_missing:
-        rows = np.setdiff1d(rows, np.concatenate([c.rows[c.missing.any(axis=0)] for c in contests]))
-    return sha256(np.sort(prints[rows]).astype("<u8").tobytes()).hexdigest(), len(rows)
+    lacking = np.concatenate([contest.rows[contest.missing.any(axis=0)] for contest in contests])
+    left_out = np.unique(lacking) if accept_missing else rows[:0]
+    hashes = (sha256(np.sort(prints[some]).astype("<u8").tobytes()).hexdigest() for some in (rows, left_out))
+    return digest(*hashes), len(rows) - len(left_out)
 
 
 def _renumbered(clusters: Integers) -> Integers:

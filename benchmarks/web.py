@@ -1,0 +1,145 @@
+"""How fast `cabbage serve` answers with a million answers stored, on SQLite and on Postgres.
+
+Usage: python -m benchmarks.web [--answers N] [--database sqlite|postgres] [--keep FOLDER]
+
+Run it from the repository's root. The answers are synthetic. Each figure is of a whole HTTP request, on a
+new connection to loopback. It fails if a page's 95th percentile is over the target.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
+
+import psutil
+from sqlalchemy import delete
+
+from benchmarks.web_data import CATEGORIES, MODELS, TASKS, WORDS, fill, spec_of
+from cabbage_contracts.runs import RunSpec
+from cabbage_infra.home import Home
+from cabbage_infra.servers.local import down, up
+from cabbage_report.database import Database
+from cabbage_report.reports import list_runs
+from cabbage_report.tables import summaries, words
+from tests.support.lab import COMMAND
+
+TARGET_SECONDS = 0.3
+REQUESTS = 20
+PER_PAGE = 50
+
+
+def pages(spec: RunSpec, turn: int) -> dict[str, str]:
+    """Filters differ from turn to turn, so that no page could be remembered."""
+
+    def answers(**query: object) -> str:
+        return f"/runs/{spec.run_id}/answers?{urlencode(query)}"
+
+    model, task, category = (each[turn % len(each)] for each in (MODELS, TASKS, CATEGORIES))
+    return {
+        "leaderboard": "/",
+        "leaderboard as JSON": "/api/leaderboard",
+        "wrong answers": answers(filter="wrong", page=1 + turn),
+        "wrong, by model, task and category": answers(
+            filter="wrong", model=model, task=task, category=category
+        ),
+        "models disagree": answers(filter="disagree", page=1 + turn),
+        "rare filter (unusable, 1 in 10,000)": answers(filter="unusable"),
+        "search, common words": answers(q=f"{WORDS[turn]} {WORDS[turn + 1]}"),
+        "search, rare word": answers(q=WORDS[3000 + turn]),
+        "last pages": answers(page=spec.planned_answers // PER_PAGE - turn),
+    }
+
+
+def timed(base: str, path: str) -> float:
+    began = time.perf_counter()
+    with build_opener(ProxyHandler({})).open(base + path, timeout=1800) as response:
+        body = response.read().decode()
+    took = time.perf_counter() - began
+    if not re.search(r"/questions/\d" if "/answers" in path else MODELS[-1], body):
+        raise SystemExit(f"{path} came back without results, so its time means nothing.")
+    return took
+
+
+@contextmanager
+def served(env: dict[str, str], folder: Path) -> Iterator[tuple[str, psutil.Process]]:
+    command = [COMMAND, "serve", "--port", "0"]
+    with subprocess.Popen(command, env=env, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            if not (address := server.stdout.readline().strip()):
+                raise SystemExit("cabbage serve did not start.")
+            yield address.rstrip("/"), psutil.Process(server.pid)
+        finally:
+            server.terminate()
+
+
+@contextmanager
+def prepared(kind: str, spec: RunSpec, folder: Path) -> Iterator[dict[str, str]]:
+    """The environment of a home that has the run, and no summary of it."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("CABBAGE_")}
+    env["CABBAGE_HOME"] = str(folder / f"{kind}-{spec.planned_answers}")
+    home = Home.from_env(env)
+    try:
+        url = up(home, env).database_url if kind == "postgres" else home.sqlite_url
+        with closing(Database(url)) as database:
+            with database.writing() as connection:
+                connection.execute(delete(summaries))
+                connection.execute(delete(words))
+                is_filled = bool(list_runs(connection))
+            if not is_filled:
+                print(f"Filling {kind} with {spec.planned_answers:,} synthetic answers.", file=sys.stderr)
+                fill(database, spec)
+        yield env
+    finally:
+        down(home, env)
+
+
+def measure(kind: str, spec: RunSpec, folder: Path) -> bool:
+    search = pages(spec, 0)["search, rare word"]
+    print(f"\n{kind}, {spec.planned_answers:,} synthetic answers in one run, load {os.getloadavg()[0]:.1f}")
+    with prepared(kind, spec, folder) as env:
+        with served(env, folder) as (base, server):
+            print(f"  first leaderboard, with no summary stored  {timed(base, '/'):6.1f} s")
+            print(f"  first search after that, with no index     {timed(base, search):6.1f} s")
+            print(f"  the server's CPU time until then           {sum(server.cpu_times()[:2]):6.1f} s")
+        with served(env, folder) as (base, server):
+            print(f"  first leaderboard after a restart          {timed(base, '/'):6.1f} s")
+            turns = [
+                {n: timed(base, path) for n, path in pages(spec, turn).items()} for turn in range(REQUESTS)
+            ]
+            print(f"  the server's memory                        {server.memory_info().rss / 1e6:6.0f} MB")
+    print(f"  {f'{REQUESTS} requests each, in ms':40} median    p95    max")
+    is_met = True
+    for name in turns[0]:
+        times = sorted(turn[name] for turn in turns)
+        p95 = times[round(0.95 * REQUESTS) - 1]
+        is_met &= p95 < TARGET_SECONDS
+        figures = "".join(f"{1000 * seconds:7.0f}" for seconds in (median(times), p95, times[-1]))
+        print(f"  {name:40}{figures}{'  OVER THE TARGET' * (p95 >= TARGET_SECONDS)}", flush=True)
+    return is_met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--answers", type=int, default=1_000_000, help="100,000 or more")
+    parser.add_argument("--database", choices=("sqlite", "postgres"), help="default: both")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="fill the databases here, once")
+    arguments = parser.parse_args()
+    with ExitStack() as stack:
+        folder = (arguments.keep or Path(stack.enter_context(TemporaryDirectory()))).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        kinds = [arguments.database] if arguments.database else ["sqlite", "postgres"]
+        met = [measure(kind, spec_of(arguments.answers), folder) for kind in kinds]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
