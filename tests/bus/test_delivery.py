@@ -6,6 +6,7 @@ import os
 import random
 from contextlib import asynccontextmanager
 
+import nats.errors
 import pytest
 
 import cabbage
@@ -18,6 +19,7 @@ from cabbage_contracts.runs import Attempt, Slot
 from cabbage_contracts.work import ConductRun
 from cabbage_infra.bus import topology
 from cabbage_infra.bus.reader import LogReader
+from cabbage_infra.bus.requests import Requests
 from cabbage_infra.bus.runs import planned_run, question_page
 from cabbage_infra.bus.worker import Lane, LaneWorker
 from cabbage_infra.servers.local import use_servers
@@ -50,6 +52,26 @@ async def serving(site, handle, slots):
             await asyncio.sleep(0.02)
     stopping.set()
     await serve
+
+
+async def test_each_request_gets_its_own_reply_or_says_why_not(site):
+    connection, heard = site.bus.connection, []
+
+    async def echo_backwards(message):
+        heard.append(message)
+        if len(heard) == 4:
+            for each in reversed(heard):
+                await each.respond(each.data)
+
+    await connection.subscribe("echo", cb=echo_backwards)
+    requests = Requests(connection)
+
+    with pytest.raises(nats.errors.NoRespondersError):
+        await requests.ask("nobody", b"", 30, None)
+    with pytest.raises(TimeoutError):
+        await requests.ask("echo", b"late", 0.01, None)
+    replies = await asyncio.gather(*(requests.ask("echo", word, 30, None) for word in (b"a", b"b", b"c")))
+    assert replies == [b"a", b"b", b"c"]
 
 
 async def test_slow_work_is_neither_hoarded_nor_delivered_again(site):

@@ -16,6 +16,7 @@ from cabbage_contracts.base import WireMessage
 from cabbage_contracts.codec import decode, encode
 from cabbage_contracts.subjects import Stream
 from cabbage_contracts.work import Work
+from cabbage_infra.bus.requests import Requests
 from cabbage_infra.errors import ServiceError
 
 M = TypeVar("M", bound=WireMessage)
@@ -48,6 +49,7 @@ class Bus:
     def __init__(self, connection: Client, ack_seconds: int = ACK_SECONDS) -> None:
         self.connection = connection
         self.ack_seconds = ack_seconds  # for the lanes that are made through it
+        self._requests = Requests(connection)
 
     async def publish(self, message: WireMessage) -> None:
         """Store a message. A retry may store it twice, which every reader allows for."""
@@ -117,11 +119,11 @@ class Bus:
         while True:
             began, refusal = time.monotonic(), None
             try:
-                response = await self.connection.request(subject, payload, timeout, headers=headers)
+                response = await self._requests.ask(subject, payload, timeout, headers)
             except (TimeoutError, nats.errors.NoRespondersError, nats.errors.OutboundBufferLimitError):
                 pass
             else:
-                body: dict[str, Any] = msgspec.json.decode(response.data)
+                body: dict[str, Any] = msgspec.json.decode(response)
                 if "error" not in body:
                     return body
                 if (refusal := JetStreamError(subject, body["error"])).code not in _PASSING:
