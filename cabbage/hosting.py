@@ -81,7 +81,9 @@ class Host:
         if "runner" in duties.services:
             blobs = open_blobs(site.addresses.blobs_url)
             paying += [
-                runner_lane(bus, blobs, m, calls(m, "answer", [m]), settings.concurrency_of(m))
+                runner_lane(
+                    bus, blobs, m, calls(m, "answer", [m]), settings.concurrency_of(m), is_alone=not presence
+                )
                 for m in duties.models
                 if m not in teams
             ]

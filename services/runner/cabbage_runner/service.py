@@ -1,5 +1,7 @@
 """The runner: asks one model, and records its raw reply. Reading the reply is the judge's job."""
 
+import asyncio
+
 from cabbage_contracts import subjects
 from cabbage_contracts.events import AnswerGiven
 from cabbage_contracts.work import AskModel
@@ -11,20 +13,26 @@ from cabbage_infra.models.interface import ModelRequest
 from cabbage_infra.paid_calls import PaidCalls
 
 
-def runner_lane(bus: Bus, blobs: BlobStore, model: str, calls: PaidCalls, slots: int) -> Lane[AskModel]:
-    runner = _Runner(blobs, calls)
-    return answering_lane(bus, model, runner.answer, slots)
+def runner_lane(
+    bus: Bus, blobs: BlobStore, model: str, calls: PaidCalls, slots: int, *, is_alone: bool = False
+) -> Lane[AskModel]:
+    """A runner that `is_alone` on its queue keeps work ready, so that the model never waits for the queue."""
+    runner = _Runner(blobs, calls, slots)
+    return answering_lane(bus, model, runner.answer, 2 * slots if is_alone else slots)
 
 
 class _Runner:
-    def __init__(self, blobs: BlobStore, calls: PaidCalls) -> None:
+    def __init__(self, blobs: BlobStore, calls: PaidCalls, slots: int) -> None:
         self._blobs = blobs
         self._calls = calls
+        self._slots = asyncio.Semaphore(slots)
 
     async def answer(self, work: AskModel) -> AnswerGiven:
-        return await self._calls.once(
-            subjects.ANSWERS, subjects.answer(work.key), AnswerGiven, lambda: self._ask(work)
-        )
+        # Held until the reply is in the log, so a crash repeats no more calls than there are slots.
+        async with self._slots:
+            return await self._calls.once(
+                subjects.ANSWERS, subjects.answer(work.key), AnswerGiven, lambda: self._ask(work)
+            )
 
     async def _ask(self, work: AskModel) -> AnswerGiven:
         request = ModelRequest(
