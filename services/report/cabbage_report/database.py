@@ -20,6 +20,7 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 VERSIONS = "alembic_version"
 
 _WRITER_LOCK = 0xCABBA6E
+_ROWS_TO_A_STATEMENT = 100
 _SQLITE_WAIT_SECONDS = 120
 _SILENT_WAIT_SECONDS = 10
 # Postgres's states for a table or column that is absent or in the way, no right to write, and damage.
@@ -148,12 +149,15 @@ def insert_new(connection: Connection, table: Table, rows: Sequence[dict[str, An
     """Insert the rows whose keys are not there yet, so that an event counts once however often it comes."""
     quote = connection.dialect.identifier_preparer.quote
     names = table.columns.keys()
-    marks = ", ".join(["?" if connection.dialect.name == "sqlite" else "%s"] * len(names))
-    columns = ", ".join(map(quote, names))
-    statement = f"INSERT INTO {table.name} ({columns}) VALUES ({marks}) ON CONFLICT DO NOTHING"
-    connection.exec_driver_sql(
-        statement, [tuple([_storable(row.get(name)) for name in names]) for row in rows]
-    )
+    marks = f"({', '.join(['?' if connection.dialect.name == 'sqlite' else '%s'] * len(names))})"
+    into = f"INSERT INTO {table.name} ({', '.join(map(quote, names))}) VALUES"
+    # A driver gives up the GIL for each statement, and beside a busy event loop it waits long to get it back.
+    for start in range(0, len(rows), _ROWS_TO_A_STATEMENT):
+        some = rows[start : start + _ROWS_TO_A_STATEMENT]
+        connection.exec_driver_sql(
+            f"{into} {', '.join([marks] * len(some))} ON CONFLICT DO NOTHING",
+            tuple([_storable(row.get(name)) for row in some for name in names]),
+        )
 
 
 def _storable(value: object) -> object:
