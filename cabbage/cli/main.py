@@ -1,5 +1,6 @@
 """Runs a command, and turns how it ended into an exit status."""
 
+import atexit
 import errno
 import gc
 import io
@@ -33,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     # At the default threshold, the collector keeps walking the hundreds of calls that are in flight.
     gc.set_threshold(50_000)
+    # Its last walks, over all that was imported, would add a fifth to a short command.
+    atexit.register(gc.freeze)
     module, name = arguments.handler
     try:
         status: int = getattr(import_module(f"cabbage.cli.{module}"), name)(arguments)

@@ -5,7 +5,7 @@ The SDK's own parsing costs 200 ms for a judge's reply, nearly all of it on cand
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from msgspec import Raw, Struct, field
 from pydantic import JsonValue
@@ -15,6 +15,8 @@ from cabbage_infra.models.client import AttemptError
 from cabbage_infra.models.decoding import as_candidates, decode, token_bytes, token_count
 from cabbage_infra.models.error_bodies import not_a_completion
 from cabbage_infra.models.interface import Completion
+
+L = TypeVar("L")
 
 _NULL = Raw(b"null")
 _FINISHES: dict[str | None, Finish] = {
@@ -51,15 +53,15 @@ class _Message(Struct):
     refusal: str | None = None
 
 
-class _Choice(Struct):
+class _Choice(Struct, Generic[L]):
     message: _Message | None = None
     finish_reason: str | None = None
-    logprobs: Raw = _NULL
+    logprobs: L | None = None
     error: Any = None
 
 
-class _Body(Struct):
-    choices: list[_Choice]
+class _Body(Struct, Generic[L]):
+    choices: list[_Choice[L]]
     model: str | None = None
     usage: Any = None
     error: Any = None
@@ -91,7 +93,8 @@ def _piece(token: _Token) -> bytes:
 
 
 def read_completion(raw: bytes, sent: dict[str, JsonValue]) -> Completion:
-    body = decode(raw, _Body)
+    # Logprobs of another shape are no reason to lose the reply.
+    body = decode(raw, _Body[_Logprobs]) or decode(raw, _Body[Any])
     if body is None or body.error or not body.choices:
         raise not_a_completion(raw)
     choice = body.choices[0]
@@ -114,8 +117,8 @@ def read_completion(raw: bytes, sent: dict[str, JsonValue]) -> Completion:
         ),
         sent=sent,
     )
-    logprobs = decode(choice.logprobs, _Logprobs) if choice.logprobs != _NULL else None
-    return Completion(reply, _TokenLogprobs(logprobs.content) if logprobs and logprobs.content else None)
+    tokens = choice.logprobs.content if isinstance(choice.logprobs, _Logprobs) else None
+    return Completion(reply, _TokenLogprobs(tokens) if tokens else None)
 
 
 def _text(content: str | list[_Part] | None) -> str:

@@ -28,7 +28,10 @@ async def ask_model(
     bus: Bus, ledger: Ledger, model: ModelSpec, history: Sequence[RunPlanned], allowance: Allowance | None
 ) -> None:
     """Each model has a lane and a feeder of its own, so none waits for another."""
-    manifest, asking = ledger.spec.manifest, Asking(bus, ledger, model.name, allowance)
+    is_new = ledger.attempt.number == 1 and not any(
+        run.run != ledger.attempt.run and model.name in (m.name for m in run.spec.models) for run in history
+    )
+    manifest, asking = ledger.spec.manifest, Asking(bus, ledger, model.name, allowance, is_new=is_new)
     await let_earlier_runs_ask(bus, ledger, model, history)
     for number in range(len(manifest.page_starts)):
         page = await question_page(bus, manifest, number)
@@ -55,8 +58,12 @@ async def ask_rewriter(bus: Bus, ledger: Ledger, rewriter: str, allowance: Allow
 
 
 class Asking:
-    def __init__(self, bus: Bus, ledger: Ledger, model: str, allowance: Allowance | None) -> None:
-        self._bus, self._ledger, self._model = bus, ledger, model
+    """A model that `is_new` to the log has no answers to look for. Its runner still looks before it pays."""
+
+    def __init__(
+        self, bus: Bus, ledger: Ledger, model: str, allowance: Allowance | None, *, is_new: bool = False
+    ) -> None:
+        self._bus, self._ledger, self._model, self._is_new = bus, ledger, model, is_new
         self._asking = Feeder(bus, subjects.ASKING, subjects.lane_of(model), ledger.attempt, allowance)
         self.scoring = Feeder(bus, subjects.SCORING, subjects.ONLY_LANE, ledger.attempt)
 
@@ -76,7 +83,11 @@ class Asking:
 
     async def feed(self, lacking: Sequence[AskModel]) -> None:
         # An answer that is already in the log goes straight to scoring, and needs no runner.
-        recorded = await asyncio.gather(*(is_answered(self._bus, work.key) for work in lacking))
+        recorded = (
+            [False] * len(lacking)
+            if self._is_new
+            else await asyncio.gather(*(is_answered(self._bus, work.key) for work in lacking))
+        )
         await self.scoring.feed([to_score(w.attempt, w.slot, w.key) for w in compress(lacking, recorded)])
         # A halted model is asked nothing more, but what it answered for other runs still counts.
         if not self._ledger.is_halted(self._model):
