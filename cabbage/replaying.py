@@ -94,7 +94,10 @@ def _planned_by(history: Sequence[RunPlanned], name: str | None, until: datetime
     if not history:
         raise InputError("There are no runs yet. Try `cabbage demo`.")
     if name and name != "latest":
+        # A run that stopped early had another id until then.
         if (named := _named(history, name)).at > until:
+            named = next((planned for planned in history if planned.run == named.spec.stands_for), named)
+        if named.at > until:
             raise InputError(
                 f"Run {named.run} was not yet planned at {in_utc(until)}. "
                 f"It was planned at {in_utc(named.at)}."

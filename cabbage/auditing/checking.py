@@ -57,6 +57,11 @@ class Checking:
         """Checks as it goes, and gives all that a report needs, with the results as they were recomputed."""
         if self._run != self._spec.run_id:
             self._fault("changed", PLAN, f"the run's id is not the hash of its settings{_OR_NEWER}")
+        if self._spec.stopped:
+            self.contents.findings.leave_unchecked(
+                "The run stopped early. That it kept the first questions of its sample, and stopped where "
+                "its precision was first met, was not recomputed."
+            )
         yield self.plan
         yield from self._life()
         self._need_blobs(index_parts_of(self._spec))

@@ -6,7 +6,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from cabbage_contracts.intervals import Moments, interval
 
 BLOCK = 100
+MATCHED, JUDGED = (0, 1), (1, 5)
 _LEAST_AHEAD, _MOST_AHEAD = 100, 1000
+# Scores of 1-5 look precise until the first of their rare 1s turns up. So a judged task goes on until
+# a score that comes with a chance of the precision is expected this many times.
+_RARE_SCORES = 8
 
 # For each question of a block, its score with repeats averaged. None where it stays out of the mean.
 Scores = Sequence[float | None]
@@ -47,12 +51,14 @@ class Prefix:
         self.size = 0
         self._questions, self._precision, self._ranges = questions, precision, ranges
         self._reach = 1.0
+        self._fewest = _RARE_SCORES / precision if JUDGED in ranges.values() else 0
         self._clusters: dict[int, int] = {}
         self._sums = {cell: _Sums() for cell in ranges}
 
     @property
     def is_final(self) -> bool:
-        return self._reach <= self._precision or self.size == self._questions
+        is_precise = self._reach <= self._precision and self.size >= self._fewest
+        return is_precise or self.size == self._questions
 
     @property
     def next_size(self) -> int:

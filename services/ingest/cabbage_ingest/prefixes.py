@@ -13,7 +13,7 @@ from cabbage_contracts.runs import Attempt, RunSpec, Slot, TaskPlan
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.runs import RunLookup
 from cabbage_ingest.ledger import Ledger
-from cabbage_ingest.precision import BLOCK, Prefix, Scores
+from cabbage_ingest.precision import BLOCK, JUDGED, MATCHED, Prefix, Scores
 
 _ABSENT, _UNCOUNTED = nan, inf
 
@@ -113,7 +113,7 @@ def _metrics_of(spec: RunSpec, task: TaskPlan) -> set[tuple[str, str]]:
 
 def _prefix_of(spec: RunSpec, task: TaskPlan) -> Prefix:
     ranges: dict[Hashable, tuple[int, int]] = {
-        (metric, judge, model.name): (1, 5) if judge else (0, 1)
+        (metric, judge, model.name): JUDGED if judge else MATCHED
         for metric, judge in _metrics_of(spec, task)
         for model in spec.models
     }

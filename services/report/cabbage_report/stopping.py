@@ -17,7 +17,7 @@ def notes_on_stopping(
         yield (
             f"No task met {flag} before its last question."
             if status == "complete"
-            else f"With {flag}, not all that is missing need be asked. No task stops while it lacks an answer."
+            else f"With {flag}, not all that is missing will be asked, but all before a cut-off must be."
         )
         return
     cutoffs = listed(
@@ -26,6 +26,6 @@ def notes_on_stopping(
     if spec.stopped.of == spec.answers_from:
         yield f"Stopped early at {flag}: {cutoffs}. A smaller precision, or none, pays only for what is new."
     else:
-        yield f"Its answers are of a run that stopped early at {flag}: {cutoffs}. A new judge had no say in that."
+        yield f"Its answers are of a run that stopped early at {flag}: {cutoffs}. New judges had no say."
     if look_ahead and look_ahead.calls:
-        yield f"Calls made beyond the cut-offs, which count in the spend and in no score: {look_ahead.calls:,}."
+        yield f"Calls beyond the cut-offs, which count in the spend and in no score: {look_ahead.calls:,}."
