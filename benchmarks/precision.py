@@ -155,9 +155,7 @@ def main(runs: int) -> int:
         print(f"  {name:34}{share:7.1%}  after {kept:5,.0f} questions", flush=True)
     share, kept = coverage(LOPSIDED, PRECISION, runs)
     fixed, _ = coverage(replace(LOPSIDED, questions=round(kept)), NEVER, runs)
-    print(
-        f"  Scores with a mean of 4.95: {share:.1%}, and {fixed:.1%} on {kept:,.0f} questions with no stopping"
-    )
+    print(f"  Scores with a mean of 4.95: {share:.1%}, and {fixed:.1%} on a fixed {kept:,.0f} questions")
     print("Calls for CABBAGE: one full pass, up to the cut-offs, and with all look-ahead")
     for name, suite in cabbage_suites().items():
         full, needed, made = calls(suite, PRECISION)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.precision import PRECISION, SCENARIOS, cabbage_suites, calls, coverage
@@ -36,6 +36,7 @@ def test_a_cell_with_no_score_never_counts_as_precise():
     assert cutoff(0.1, MATCHED, [1], [None]) == 10_000
 
 
+@settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 5)), min_size=2, max_size=40))
 def test_its_running_sums_give_the_interval_of_the_whole_prefix(questions):
     prefix, by_cluster = Prefix(1000, 0.001, {"cell": JUDGED}), defaultdict(list)

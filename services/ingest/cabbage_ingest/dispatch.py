@@ -15,10 +15,12 @@ from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.feeding import Feeder
 from cabbage_infra.bus.reader import LogReader, Stored
 from cabbage_infra.bus.runs import last_life_event, question_page
+from cabbage_infra.bus.topology import has_work_to_give
 from cabbage_ingest.attempts import status_of
 from cabbage_ingest.ledger import Ledger
 from cabbage_ingest.prompts import ask
 from cabbage_ingest.rewriting import ask_rewrite
+from cabbage_ingest.turn_taking import Turns
 
 _LOOK_SECONDS = 0.05
 _A_VERDICT = b'{"type":"answer.judged.'
@@ -102,14 +104,17 @@ async def ask_judge(
     """Follow the scored answers at this judge's pace. The log is its backlog, so it holds up nobody."""
     attempt = ledger.attempt
     feeder = Feeder(bus, subjects.JUDGING, subjects.lane_of(judge), attempt, allowance)
+    turns = Turns(ledger, judge)
     async with LogReader(bus, subjects.OUTCOMES, subjects.run_log("judge", attempt.run)) as reader:
         while True:
             is_last_look = answers_are_in.is_set()
             async for batch in reader.batches():
-                await feeder.feed(
-                    [work for stored in batch if (work := _verdict_wanted(ledger, judge, stored))]
-                )
-            if is_last_look:
+                wanted = [work for stored in batch if (work := _verdict_wanted(ledger, judge, stored))]
+                await feeder.feed(turns.due(wanted))
+            if turns.held and not await has_work_to_give(bus, subjects.JUDGING, attempt):
+                turns.none_is_in_flight()
+            await feeder.feed(turns.due())
+            if is_last_look and not turns.held:
                 return
             await asyncio.sleep(_LOOK_SECONDS)
 
