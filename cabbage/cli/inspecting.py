@@ -1,12 +1,14 @@
 """The commands on existing runs: runs, cancel and report."""
 
 import asyncio
+import sys
 import time
 from argparse import Namespace
 from typing import Any
 
 from cabbage import api, operations
 from cabbage.cli.common import print_json, print_report, tell
+from cabbage.cli.main import INCOMPLETE
 from cabbage.installation import Installation
 from cabbage.settings import environment
 from cabbage_contracts.runs import Status
@@ -66,6 +68,8 @@ def cancel(arguments: Namespace) -> int:
 
 
 def report(arguments: Namespace) -> int:
+    if arguments.format == "html" and not arguments.json:
+        return _html_report(arguments)
     matrix = arguments.matrix or arguments.published
     if matrix and arguments.by != "task":
         raise InputError(f"The table of --matrix and --published is by task. Leave out --by {arguments.by}.")
@@ -77,6 +81,22 @@ def report(arguments: Namespace) -> int:
         published=arguments.published,
     )
     return print_report(found, arguments, matrix=matrix)
+
+
+def _html_report(arguments: Namespace) -> int:
+    from cabbage.mailing import html_report
+
+    if arguments.by != "task" or arguments.matrix or arguments.published:
+        raise InputError(
+            "--format html has its own tables and plots. Leave out --by, --matrix and --published."
+        )
+    if sys.stdout.isatty():
+        raise InputError("--format html writes a whole page. Send it to a file, by adding `> report.html`.")
+    view = arguments.run, arguments.protocol, bool(arguments.accept_missing)
+    found, page = operations.inspect(environment(), lambda site: html_report(site, *view))
+    # The page says that it is UTF-8, whatever the locale is.
+    sys.stdout.buffer.write(page.encode())
+    return 0 if found.status == "complete" else INCOMPLETE
 
 
 def summary_of(record: RunRecord, state: Status) -> dict[str, Any]:

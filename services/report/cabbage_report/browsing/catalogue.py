@@ -10,7 +10,7 @@ from cabbage_report.browsing import paging
 from cabbage_report.browsing.board import board_of
 from cabbage_report.browsing.columns import ColumnCache
 from cabbage_report.browsing.keeping import Keeper, Kept
-from cabbage_report.browsing.shapes import AnswerFilter, AnswerLine, AnswerPage, Leaderboard
+from cabbage_report.browsing.shapes import AnswerFilter, AnswerPage, Leaderboard
 from cabbage_report.browsing.stamps import position_of
 from cabbage_report.database import Database
 from cabbage_report.reports import RunRecord, find_run, list_runs
@@ -46,11 +46,6 @@ class Catalogue:
         with self._database.reading() as connection:
             found = paging.page_of(connection, keeper.record, kept.summary, selection, page, per_page)
         return replace(found, behind=kept.behind)
-
-    def sample(self, run: str, size: int) -> tuple[AnswerLine, ...]:
-        keeper, kept = self._current(run, _READERS_PATIENCE)
-        with self._database.reading() as connection:
-            return paging.sample_of(connection, keeper.record, kept.summary, size)
 
     def warm(self, stopping: threading.Event | None = None) -> None:
         """Make what readers would otherwise wait for: the leaderboard first, then finished runs' words."""

@@ -1,11 +1,13 @@
 """One page of the answers that a filter selects."""
 
+from heapq import nsmallest
 from math import ceil
 from typing import get_args
 
 import numpy as np
 from sqlalchemy import Connection
 
+from cabbage_contracts.base import digest
 from cabbage_infra.errors import InputError
 from cabbage_report.browsing.facets import in_reading_order
 from cabbage_report.browsing.lines import lines_of
@@ -67,10 +69,12 @@ def page_of(
 def sample_of(
     connection: Connection, record: RunRecord, summary: Summary, size: int
 ) -> tuple[AnswerLine, ...]:
-    """Drawn evenly from all planned answers, by the run's seed."""
-    among = np.flatnonzero(within(record.spec, summary.facets, AnswerFilter()))
-    chance = np.random.default_rng(abs(record.spec.seed))
-    return _lines_at(connection, record, summary, np.sort(chance.choice(among, min(size, len(among)), False)))
+    """Each model's first answer to `size` questions. The seed alone decides which, on any machine."""
+    among = within(record.spec, summary.facets, AnswerFilter())
+    rows = np.flatnonzero(among[:, 0, 0]).tolist()
+    drawn = np.zeros_like(among)
+    drawn[nsmallest(size, rows, key=lambda row: digest("sample", record.spec.seed, row)), :, 0] = True
+    return _lines_at(connection, record, summary, np.flatnonzero(drawn))
 
 
 def _lines_at(
