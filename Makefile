@@ -16,7 +16,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 bench: .venv/installed
-	$(BIN)/python -m benchmarks.peers
+	$(BIN)/python -m benchmarks.peers $(ROWS)
 
 schemas: .venv/installed
 	$(BIN)/python contracts/write_schemas.py

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -17,7 +18,7 @@ from benchmarks.peers.server import Server, Tally
 from benchmarks.peers.workload import Quiz
 
 IN_FLIGHT = 256
-INSPECT_PINS = ("inspect-ai==0.3.298", "openai==3.76.1")
+INSPECT_PINS = ("inspect-ai==0.3.298", "openai[aiohttp]==3.76.1")
 CABBAGE = Path(sys.executable).with_name("cabbage")
 HERE = Path(__file__).parent
 # No key, proxy or server of the user's reaches a contestant.
@@ -82,7 +83,7 @@ def cabbage(line: str, *paths: Path) -> Command:
 
 def inspect_python() -> Path:
     """Inspect has an environment of its own, made on first use, so that it gets the libraries it asks for."""
-    folder = platformdirs.user_cache_path("cabbage-bench") / "-".join(INSPECT_PINS).replace("==", "-")
+    folder = platformdirs.user_cache_path("cabbage-bench") / re.sub(r"[^\w.]+", "-", " ".join(INSPECT_PINS))
     python = folder / "bin" / "python"
     if not (folder / "installed").exists():
         print(f"Installing Inspect AI into {folder}", file=sys.stderr)

@@ -21,12 +21,16 @@ _OURS = CONTESTANTS["cabbage"]
 def growth(bench: Bench) -> Iterator[Target]:
     bench.warm_up("cabbage")
     few, many = bench.size(20_000), bench.size(200_000)
-    small, large = (
-        bench.race(write_choices(bench.folder, count), "cabbage")["cabbage"].usage for count in (few, many)
+    start_up, small, large = (
+        bench.race(write_choices(bench.folder, count), "cabbage")["cabbage"].usage for count in (1, few, many)
     )
     workload = f"{few:,} answers, then {many:,}"
     before, after = small.seconds / few * 1000, large.seconds / many * 1000
-    measured = f"ms an answer: {before:.2f}, then {after:.2f}"
+    # Start-up weighs more on the small run, which flatters the ratio.
+    net = [(run.seconds - start_up.seconds) / count * 1000 for run, count in ((small, few), (large, many))]
+    measured = (
+        f"ms an answer: {before:.2f}, then {after:.2f} (less start-up: {net[0]:.2f}, then {net[1]:.2f})"
+    )
     yield Target(workload, measured, after / before, "at most 1.2 times", after / before <= 1.2)
     ratio = large.python_mb / small.python_mb
     measured = f"MB of Python: {small.python_mb:.0f}, then {large.python_mb:.0f}"
@@ -103,13 +107,11 @@ def _stop_servers() -> None:
 
 
 def _disk(desk: Desk) -> dict[str, int]:
+    """Without Postgres's write-ahead log, which is recycled and so does not grow with the answers."""
     home = desk.folder / "home"
     # Postgres works in its data folder, which is outside the home for root.
-    folders = {
-        "log": home / "jetstream",
-        "Postgres": Path(_servers()["postgres"].cwd()),
-        "MinIO": home / "minio",
-    }
+    tables = Path(_servers()["postgres"].cwd(), "base")
+    folders = {"log": home / "jetstream", "Postgres": tables, "MinIO": home / "minio"}
     return {name: _bytes_used(folder) for name, folder in folders.items()}
 
 
