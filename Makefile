@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench demo test lint schemas
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+.PHONY: bench browser demo test lint schemas
 
 demo: .venv/installed
 	$(BIN)/cabbage demo
 
-test: lint
+test: lint browser
 	$(BIN)/pytest -n 2 --dist worksteal
+
+browser:
+	@command -v chromium || command -v chromium-browser || { \
+		$(SUDO) apt-get update -qq && \
+		$(SUDO) apt-get install -y -qq --no-install-recommends chromium fonts-liberation; }
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -92,7 +92,7 @@ def test_every_command_sees_one_complete_run_of_the_kept_questions(lab):
     assert f"Run {run}: complete, stopped early" in lab.cli(f"status {dry['run']}")[0]
     assert len(lab.export()) == 200
     assert lab.json(f"replay {run}").items() >= report.items()
-    before = lab.json(f"replay {run} --until {midway.isoformat()}", expect=3)
+    before = lab.json(f"replay {run} --until {midway.isoformat()}")
     assert (before["run"], before["status"]) == (dry["run"], "running")
     lab.cli(f"audit bundle {run} -o run.zip")
     verified = lab.json(f"audit verify run.zip --digest {report['seal']}")

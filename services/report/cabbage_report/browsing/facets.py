@@ -41,7 +41,8 @@ def facets_of(connection: Connection, manifest: Manifest) -> tuple[Facets, NDArr
         .where(questions.c.manifest == manifest.digest)
         .order_by(questions.c.row)
     )
-    for row, task, kind, body, category, images in connection.execute(query, execution_options=STREAMED):
+    for found in connection.execute(query, execution_options=STREAMED):
+        row, task, kind, body, category, images = list(found)
         difficulty = difficulty_of(task, json.loads(body).get("metadata", {}))
         for field, value in zip(_FIELDS, (task, kind, category, difficulty, images), strict=True):
             codes[field][row] = seen[field].setdefault(value, len(seen[field]))

@@ -71,7 +71,7 @@ class Keeper:
             if self._kept and self._kept.summary.stamp in holding:
                 return replace(self._kept, position=position)
             found = stored(connection, run, holding)
-            return found and Kept(found, position, bool(seal))
+            return Kept(found, position, bool(seal)) if found else None
 
         if kept := under(position, *([stamps.final_stamp(seal)] if seal else [])):
             return kept

@@ -61,9 +61,8 @@ def store_index(connection: Connection, run: str, stamp: str, index: Index) -> N
 
 
 def is_indexed(connection: Connection, run: str, stamp: str) -> bool:
-    return stamp == connection.scalar(
-        select(words.c.stamp).where(words.c.run == run, words.c.word == _PRESENT)
-    )
+    query = select(words.c.stamp).where(words.c.run == run, words.c.word == _PRESENT)
+    return bool(connection.scalar(query) == stamp)
 
 
 def matching(connection: Connection, record: RunRecord, text: str) -> Selected:

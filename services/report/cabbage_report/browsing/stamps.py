@@ -39,7 +39,8 @@ def position_of(connection: Connection) -> str:
 
 
 def seal_of(connection: Connection, run: str) -> str | None:
-    return connection.scalar(select(seals.c.seal).where(seals.c.run == run))
+    seal: str | None = connection.scalar(select(seals.c.seal).where(seals.c.run == run))
+    return seal
 
 
 def final_stamp(seal: str) -> str:

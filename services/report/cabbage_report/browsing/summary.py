@@ -81,7 +81,8 @@ def summary_of(connection: Connection, record: RunRecord, stamp: str) -> Summary
     for (name, _, _, model), bill in answer_bills(connection, view).items():
         bills[name, model] += bill
 
-    tasks, scores, clusters = [], {}, {}
+    tasks: list[TaskFigures] = []
+    scores, clusters = {}, {}
     by_task = {
         task.name: [each for each in contests if each[0].task == task.name] for task in spec.manifest.tasks
     }

@@ -1,8 +1,10 @@
 """A leaderboard arranged for a page: an overview, and a table for each area."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
 
 from cabbage_report.browsing.shapes import BoardColumn, BoardRow, Leaderboard
 from cabbage_report.tasks import listed
@@ -12,107 +14,125 @@ _NAMED_AT_MOST = 3
 
 @dataclass(frozen=True)
 class Area:
-    """A row is `apart` where it lacks answers to one of the area's tasks."""
-
     name: str
     anchor: str
     columns: list[BoardColumn]
-    rows: list[BoardRow]
-    apart: list[BoardRow]
+
+    def average(self, row: BoardRow) -> float | None:
+        """From 0 to 100, each task counting alike. Only a model with every score has one."""
+        by_task = defaultdict(list)
+        for column in (column for column in self.columns if column.headline):
+            cell = row.cells.get(column.key)
+            if cell is None or not cell.complete or cell.result.mean is None:
+                return None
+            by_task[column.task].append(share_of(cell.result.mean, column.scale))
+        return fmean(map(fmean, by_task.values())) if by_task else None
 
 
 @dataclass(frozen=True)
 class BoardView:
+    """`sort` is a column's key, an area's anchor, `model`, `coverage` or `cost`. The best comes first."""
+
     board: Leaderboard
-    lead: str
     overall: Area
     areas: list[Area]
-    ranks: dict[str, Counter[int | None]]
     sort: str
     reverse: bool
 
-    def is_contested(self, column: BoardColumn) -> bool:
-        return sum(count for rank, count in self.ranks[column.key].items() if rank) > 1
+    @cached_property
+    def ranks(self) -> dict[str, Counter[int]]:
+        """By column, how many models have each rank. A model with no rival has none."""
+        found: dict[str, Counter[int]] = {}
+        for key in (column.key for column in self.overall.columns):
+            ranks = [
+                rank for row in self.board.rows if key in row.cells and (rank := row.cells[key].result.rank)
+            ]
+            found[key] = Counter(ranks if len(ranks) > 1 else ())
+        return found
 
-    def places(self, row: BoardRow, area: Area) -> list[int | None]:
-        """Its rank in each headline contest that it finished, where there was a rival."""
-        taken = (c for c in area.columns if c.headline and c.key in row.cells and self.is_contested(c))
-        return [rank for column in taken if (rank := row.cells[column.key].result.rank)]
+    def places(self, row: BoardRow, area: Area) -> list[int]:
+        taken = (c.key for c in area.columns if c.headline and c.key in row.cells and self.ranks[c.key])
+        return [rank for key in taken if (rank := row.cells[key].result.rank)]
+
+    def rows(self, area: Area) -> tuple[list[BoardRow], list[BoardRow]]:
+        """Those that have all their answers in the area, and those that are set apart."""
+        usual = sorted(self.board.rows, key=lambda row: self._merit(row, area), reverse=True)
+        whole: list[BoardRow] = []
+        apart: list[BoardRow] = []
+        for row in _sorted(usual, self._figure, self.reverse):
+            if cells := [row.cells[column.key] for column in area.columns if column.key in row.cells]:
+                (whole if all(cell.complete for cell in cells) else apart).append(row)
+        return whole, apart
+
+    @property
+    def lead(self) -> str:
+        contests = [column for column in self.overall.columns if column.headline and self.ranks[column.key]]
+        if not contests:
+            return (
+                "Nothing is ranked yet: that takes two models with all their answers to the same questions."
+            )
+        if all(set(self.ranks[column.key]) == {1} for column in contests):
+            return "No model is clearly better than another: on these questions, the gaps may be chance."
+        firsts = [(self.places(row, self.overall).count(1), row) for row in self.board.rows]
+        most = max(count for count, _ in firsts)
+        names = [
+            row.model + f" ({row.variant})" * bool(row.variant) for count, row in firsts if count == most
+        ]
+        who, alone = (
+            listed(names) if len(names) <= _NAMED_AT_MOST else f"{len(names)} models",
+            len(names) == 1,
+        )
+        if len(contests) == 1:
+            return f"{who} {'ranks first' if alone else 'share first place'} on {contests[0].task}."
+        kind = "tasks" if len({column.task for column in contests}) == len(contests) else "rankings"
+        verb = "ranks" if alone else "each rank"
+        return f"{who} {verb} first, alone or tied, in {most} of {len(contests)} {kind}."
+
+    def _merit(self, row: BoardRow, area: Area) -> tuple[int, float]:
+        parts = self.areas if area is self.overall else [area]
+        return self.places(row, area).count(1), sum(part.average(row) or 0 for part in parts)
+
+    def _figure(self, row: BoardRow) -> float | str | None:
+        """The lowest comes first."""
+        if self.sort == "model":
+            return row.model.rpartition("/")[2].casefold()
+        if self.sort == "cost":
+            return cost_of_thousand(row.cost, row.answers)
+        if self.sort in row.cells:
+            merit = row.cells[self.sort].result.mean
+        elif self.sort == "coverage":
+            merit = row.coverage
+        else:
+            merit = next((area.average(row) for area in self.areas if area.anchor == self.sort), None)
+        return None if merit is None else -merit
 
 
 def arranged(
     board: Leaderboard, sort: str = "", reverse: bool = False, every_metric: bool = False
 ) -> BoardView:
-    """`sort` is a column's key, an area's anchor, `model`, `coverage` or `cost`. The best comes first."""
     columns = [column for column in board.columns if column.headline or every_metric]
     by_area: dict[str | None, list[BoardColumn]] = defaultdict(list)
     for column in columns:
         by_area[column.area].append(column)
-    parts = {f"area-{number}": some for number, some in enumerate(by_area.values(), 1)}
-    ranks = {
-        column.key: Counter(
-            row.cells[column.key].result.rank for row in board.rows if column.key in row.cells
-        )
-        for column in columns
-    }
-    rows = _sorted(board.rows, _measure(sort, parts | {"": columns}), reverse)
     nameless = "Other tasks" if len(by_area) > 1 else "Scores"
-    areas = [_area(some[0].area or nameless, anchor, some, rows) for anchor, some in parts.items()]
-    view = BoardView(board, "", _area("At a glance", "overall", columns, rows), areas, ranks, sort, reverse)
-    return BoardView(board, _lead(view), view.overall, areas, ranks, sort, reverse)
+    areas = [Area(name or nameless, f"area-{at}", some) for at, (name, some) in enumerate(by_area.items(), 1)]
+    return BoardView(board, Area("", "overall", columns), areas, sort, reverse)
+
+
+def share_of(value: float, scale: Sequence[float]) -> float:
+    """How far along its scale a score is, in per cent."""
+    return round(100 * min(max((value - scale[0]) / (scale[1] - scale[0]), 0), 1), 2)
 
 
 def cost_of_thousand(cost: float | None, answers: int) -> float | None:
     return None if cost is None or not answers else 1000 * cost / answers
 
 
-def _area(name: str, anchor: str, columns: list[BoardColumn], rows: Sequence[BoardRow]) -> Area:
-    area = Area(name, anchor, columns, [], [])
-    for row in rows:
-        if cells := [row.cells[column.key] for column in columns if column.key in row.cells]:
-            (area.rows if all(cell.complete for cell in cells) else area.apart).append(row)
-    return area
-
-
-def _measure(sort: str, parts: dict[str, list[BoardColumn]]) -> Callable[[BoardRow], float | str | None]:
-    """The lowest comes first."""
-
-    def measure(row: BoardRow) -> float | str | None:
-        if sort == "model":
-            return row.model.casefold()
-        if sort == "coverage":
-            return -row.coverage
-        if sort == "cost":
-            return cost_of_thousand(row.cost, row.answers)
-        if sort in parts:
-            cells = [row.cells[c.key] for c in parts[sort] if c.headline and c.key in row.cells]
-            return -sum(cell.result.rank == 1 for cell in cells) if cells else None
-        mean = row.cells[sort].result.mean if sort in row.cells else None
-        return None if mean is None else -mean
-
-    return measure
-
-
 def _sorted(
-    rows: Sequence[BoardRow], measure: Callable[[BoardRow], float | str | None], reverse: bool
+    rows: Iterable[BoardRow], figure: Callable[[BoardRow], float | str | None], reverse: bool
 ) -> list[BoardRow]:
     """Rows with no figure come last either way."""
-    known = [(value, row) for row in rows if (value := measure(row)) is not None]
+    figures = [(figure(row), row) for row in rows]
+    known = [(value, row) for value, row in figures if value is not None]
     known.sort(key=lambda pair: pair[0], reverse=reverse)
-    return [*(row for _, row in known), *(row for row in rows if measure(row) is None)]
-
-
-def _lead(view: BoardView) -> str:
-    contests = [c for c in view.overall.columns if c.headline and view.is_contested(c)]
-    if not contests:
-        return "Nothing is ranked yet: that takes two models with all their answers to the same questions."
-    if all(set(view.ranks[column.key]) <= {1, None} for column in contests):
-        return "No model is clearly better than another: on these questions, the gaps may be chance."
-    firsts = [(view.places(row, view.overall).count(1), row) for row in view.board.rows]
-    most = max(count for count, _ in firsts)
-    names = [row.model + f" ({row.variant})" * bool(row.variant) for count, row in firsts if count == most]
-    who = listed(names) if len(names) <= _NAMED_AT_MOST else f"{len(names)} models"
-    if len(contests) == 1:
-        return f"{who} {'ranks first' if len(names) == 1 else 'share first place'} on {contests[0].task}."
-    verb = "ranks" if len(names) == 1 else "each rank"
-    return f"{who} {verb} first, alone or tied, in {most} of {len(contests)} contests."
+    return [*(row for _, row in known), *(row for value, row in figures if value is None)]

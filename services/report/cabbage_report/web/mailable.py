@@ -39,13 +39,16 @@ def as_html(
     board = board_of([(viewed, summary)], (), ColumnCache())
     sample = sample_of(connection, viewed, summary, SAMPLED_QUESTIONS)
     photos = {blob: _thumbnail(image(blob)) for blob in {line.images[0] for line in sample if line.images}}
+    judged = arranged(replace(board, columns=tuple(c for c in board.columns if c.judge)), every_metric=True)
     paid = total_of([each.paid for each in report.spend])
     return render(
         "mailable.html",
         record=record,
         report=report,
         rules=RULES[report.protocol],
-        view=arranged(board, every_metric=True),
+        view=arranged(board),
+        judged=judged,
+        criteria=replace(judged.overall, name="All of the judges' criteria", anchor="criteria"),
         plots=plots_of(board),
         grids=[*panel_grids(report), *team_grids(report)],
         paid=cost_cell(paid.cost, paid.known_cost) if paid.calls else "nothing",

@@ -9,7 +9,7 @@ from math import ceil, floor, log10
 from cabbage_report.browsing.shapes import NO_GROUP, BoardCell, BoardColumn, BoardRow, Facet, Leaderboard
 from cabbage_report.grids import dollars
 from cabbage_report.plotting import short_names
-from cabbage_report.web.board_view import cost_of_thousand
+from cabbage_report.web.board_view import cost_of_thousand, share_of
 from cabbage_report.web.links import answers_url
 
 HEIGHT = 260
@@ -81,19 +81,15 @@ def plots_of(board: Leaderboard, chosen: str = "") -> Plots:
     return Plots(cost, list(filter(None, found.values())), lacking)
 
 
-def share_of(value: float, scale: tuple[int, int]) -> float:
-    """How far along its scale a score is, in per cent."""
-    return round(100 * min(max((value - scale[0]) / (scale[1] - scale[0]), 0), 1), 2)
-
-
 def _entrants(board: Leaderboard, column: BoardColumn) -> Iterator[tuple[int, str, BoardCell]]:
     short = short_names(sorted({row.model for row in board.rows}))
 
     def name(row: BoardRow) -> str:
         return short[row.model] + f" ({row.variant})" * bool(row.variant)
 
-    for series, row in enumerate(board.rows):
-        if (cell := row.cells.get(column.key)) and cell.complete:
+    taken = [(at, row, row.cells[column.key]) for at, row in enumerate(board.rows) if column.key in row.cells]
+    for series, row, cell in sorted(taken, key=lambda each: -(each[2].result.mean or 0)):
+        if cell.complete:
             yield series, name(row), cell
 
 
@@ -114,7 +110,7 @@ def _by(board: Leaderboard, column: BoardColumn, by: Facet) -> GroupPlot | None:
 
 
 def _levels_of(board: Leaderboard, column: BoardColumn) -> list[BoardColumn]:
-    """A built identification benchmark has one task for each level."""
+    """CABBAGE, and a built identification benchmark, have one task for each level."""
 
     def kind(each: BoardColumn) -> tuple[str | None, ...]:
         return _family(each), each.metric, each.judge, each.judge_variant
@@ -123,7 +119,7 @@ def _levels_of(board: Leaderboard, column: BoardColumn) -> list[BoardColumn]:
 
 
 def _family(column: BoardColumn) -> str:
-    return re.sub(r"level_\d+", "level_*", column.task)
+    return re.sub(r"(level|diff)([_-])\d+", r"\1\2*", column.task)
 
 
 def _natural(name: str) -> tuple[bool, int, list[str]]:

@@ -10,7 +10,7 @@ from markupsafe import Markup, escape
 
 from cabbage_report.grids import cost_cell, dollars, tokens_cell
 from cabbage_report.web import links, plots
-from cabbage_report.web.board_view import cost_of_thousand
+from cabbage_report.web.board_view import cost_of_thousand, share_of
 
 STATIC = Path(__file__).with_name("static")
 
@@ -26,6 +26,10 @@ def score_text(value: float | None, judged: object) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _ordinal(rank: int) -> str:
+    return f"{rank}{'th' if rank % 100 in (11, 12, 13) else {1: 'st', 2: 'nd', 3: 'rd'}.get(rank % 10, 'th')}"
 
 
 def _with_commands(text: str) -> Markup:
@@ -52,9 +56,10 @@ def _environment() -> Environment:
         "counted": counted,
         "dollars": dollars,
         "number": "{:,}".format,
+        "ordinal": _ordinal,
         "percent": "{:.0%}".format,
         "score": score_text,
-        "share_of": plots.share_of,
+        "share_of": share_of,
         "suite": lambda task: task.rpartition("/")[0],
         "when": lambda time: f"{str(time)[:16].replace('T', ' ')} UTC",
         "words": lambda name: name.replace("_", " "),
