@@ -17,7 +17,7 @@ from cabbage_report.tables import answers
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 RIGHT, WRONG, UNUSABLE, MISSING, UNJUDGED = range(len(OUTCOMES))
 # A judged answer is wrong below the middle of the scale, on its rubric's first criterion.
-_PASS_MARK = 3 - 1e-9
+PASS_MARK = 3 - 1e-9
 
 # Both are rows by models by repeats.
 Outcomes = NDArray[np.uint8]
@@ -48,7 +48,7 @@ def outcomes_of(connection: Connection, view: View, facets: Facets) -> Outcomes:
                     outcomes[row, models[model], repeat - 1] = UNUSABLE if unusable else UNJUDGED
             continue
         metric, judged = metrics[0]
-        needed, mark = (len(spec.judges), _PASS_MARK) if judged else (1, 1)
+        needed, mark = (len(spec.judges), PASS_MARK) if judged else (1, 1)
         scored = connection.execute(_AnswerQueries(view).each_answer(metric), execution_options=STREAMED)
         for row, model, repeat, count, unusable, mean in scored:
             if of_kind[row] and count >= needed:

@@ -3,16 +3,16 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from statistics import fmean
 
 from cabbage_contracts import events
 from cabbage_contracts.protocols import expected_score
 from cabbage_contracts.questions import LETTERS
 from cabbage_contracts.teams import StepNote
+from cabbage_report.browsing.outcomes import PASS_MARK
+from cabbage_report.browsing.shapes import Outcome
 from cabbage_report.trace_fields import Field, fields_of, title_of
 from cabbage_report.traces import Trace, TracedAnswer, scores_in
-
-Outcome = Literal["right", "wrong", "judged", "unusable", "missing"]
 
 
 @dataclass(frozen=True)
@@ -69,18 +69,19 @@ def _shown(trace: Trace, answer: TracedAnswer) -> Shown:
     notes = {note.key: note for note in given.team.steps} if given and given.team else {}
     steps = [event for event in answer.chain if isinstance(event, events.TeamStep)]
     failures = [event.message for event in own if isinstance(event, events.WorkFailed | events.ModelHalted)]
+    verdicts = [
+        Verdict(event, [expected_score(score.distribution, protocol) for score in event.scores])
+        for event in own
+        if isinstance(event, events.AnswerJudged)
+    ]
     return Shown(
         model=answer.slot.model,
-        outcome=_outcome(trace, answer, scored),
+        outcome=_outcome(trace, answer, scored, verdicts),
         given=given,
         scored=scored,
         reasoning=_reasoning(given) if given else None,
         options=list(_options(trace, given, scored)) if given else [],
-        verdicts=[
-            Verdict(event, [expected_score(score.distribution, protocol) for score in event.scores])
-            for event in own
-            if isinstance(event, events.AnswerJudged)
-        ],
+        verdicts=verdicts,
         steps=[
             Step(step, notes.get(step.key), (step.at - min(s.at for s in steps)).total_seconds())
             for step in steps
@@ -93,11 +94,17 @@ def _shown(trace: Trace, answer: TracedAnswer) -> Shown:
     )
 
 
-def _outcome(trace: Trace, answer: TracedAnswer, scored: events.AnswerScored | None) -> Outcome:
+def _outcome(
+    trace: Trace, answer: TracedAnswer, scored: events.AnswerScored | None, verdicts: list[Verdict]
+) -> Outcome:
     if scored is None or answer.status != "scored":
         return "unusable" if answer.status == "unusable" else "missing"
     matched = scores_in(scored, trace.planned.spec.protocol)
-    return "judged" if not matched else "right" if all(matched.values()) else "wrong"
+    if matched:
+        return "right" if all(matched.values()) else "wrong"
+    if verdicts:
+        return "right" if fmean(verdict.means[0] for verdict in verdicts) >= PASS_MARK else "wrong"
+    return "unjudged"
 
 
 def _options(trace: Trace, given: events.AnswerGiven, scored: events.AnswerScored | None) -> Iterator[Option]:
