@@ -28,3 +28,7 @@ def test_the_built_wheel_runs_the_starter_suite(lab):
 
     assert ran.returncode == 0, ran.stderr
     assert "procedural_flow" in ran.stdout
+    web = "services/report/cabbage_report/web"
+    for file in (REPOSITORY / web).rglob("*"):
+        if file.suffix in (".html", ".css", ".js", ".svg"):
+            assert (lab.folder / "installed" / file.relative_to(REPOSITORY / "services/report")).is_file()

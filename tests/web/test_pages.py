@@ -208,6 +208,8 @@ def test_a_comparison_says_which_differences_are_real(site, page):
     assert "too close to call" in pairs.filter(has_text="openai/close").inner_text()
     assert "is better" in pairs.filter(has_text="openai/weak").inner_text()
     assert "70.0" in pairs.filter(has_text="openai/weak").inner_text()
+    page.set_viewport_size({"width": 360, "height": 700})
+    expect(pairs.first.locator(".badge")).to_be_in_viewport(ratio=1)
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

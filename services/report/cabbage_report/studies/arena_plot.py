@@ -34,6 +34,9 @@ def draw(arena: "Arena", scores: Scores, figure: "Figure") -> None:
         if right is not grid[0][1]:
             right.sharex(grid[0][1])
     grid[0][1].autoscale(axis="x")
+    # Or a bias of nothing would fill the axis with rounding errors.
+    low, high = grid[0][1].get_xlim()
+    grid[0][1].set_xlim(min(low, -0.05), max(high, 0.05))
     grid[-1][1].set_xlabel("points on the 1-5 scale")
     figure.legend(*grid[0][1].get_legend_handles_labels(), loc="outside lower right", ncols=2)
 
