@@ -20,7 +20,9 @@ RELEASES = sorted((REPOSITORY / "tests/data/released").iterdir())
 
 SETTINGS = {
     "v1": {"judges": "openai/j", "repeats": 2},
+    "v1-precision": {"precision": 0.2},
     "v1-ratings": {"judges": "openai/j"},
+    "v1-studies": {"models": ["openai/m", "openai/n"], "judges": "openai/m"},
     "v1-teams": {"models": ["agents/openai/m", "agents-vote/openai/m"], "offline": True},
 }
 
@@ -96,9 +98,9 @@ def test_a_released_log_gives_its_figures_and_its_replies_are_not_paid_for_again
         results = [row | {"rank": place_by_mean(row, results)} for row in results]
     assert all(now.items() >= then.items() for now, then in zip(results, frozen["results"], strict=True))
     assert [result.mean for result in again.results] == [result["mean"] for result in frozen["results"]]
-    assert [planned.spec.run_id for planned in lab.inspect(lambda site: run_history(site.bus))][:1] == [
-        frozen["run"]
-    ]
+    history = lab.inspect(lambda site: run_history(site.bus))
+    assert [planned.spec.run_id for planned in history] == [planned.run for planned in history]
+    assert frozen["run"] in [planned.run for planned in history]
     assert lab.server.calls == []
 
 
@@ -113,3 +115,18 @@ def test_released_ratings_still_find_their_answers_and_give_their_figures(lab):
     for part in ("judges", "between_raters"):
         assert all(now.items() >= then.items() for now, then in zip(found[part], frozen[part], strict=True))
     assert "ana: 6 unchanged" in told
+
+
+def test_released_studies_give_their_findings_and_are_not_paid_for_again(lab):
+    release = REPOSITORY / "tests/data/released/v1-studies"
+    write_log(lab, stored(release, "log.jsonl"))
+
+    for command, frozen in json.loads((release / "studies.json").read_text()).items():
+        found = lab.json(f"study {command.replace('RUN', frozen['of'])} --no-plot")
+
+        assert (found["run"], found["status"]) == (frozen["run"], "complete")
+        for part in {"matrix", "biases", "changes", "correlations", "tokens"} & frozen.keys():
+            assert all(
+                now.items() >= then.items() for now, then in zip(found[part], frozen[part], strict=True)
+            )
+    assert lab.server.calls == []
