@@ -104,7 +104,7 @@ def summary_of(record: RunRecord, state: Status) -> dict[str, Any]:
     return {
         "run": record.run,
         "status": state,
-        "stopped_early": spec.stopped is not None,
+        "stopped_early": spec.stopped_early,
         "precision": spec.precision,
         "planned_at": record.planned_at,
         "parent": record.parent,

@@ -166,6 +166,11 @@ class RunSpec(Value):
         return self.precision is not None and not self.answers_from
 
     @property
+    def stopped_early(self) -> bool:
+        """A study has its parent's cut-offs, and chooses its own questions among those."""
+        return self.stopped is not None and not self.study
+
+    @property
     def stands_for(self) -> str | None:
         """The run that stopped early, if this is what it kept. To users the two are one."""
         is_kept = self.stopped and self.stopped.of == self.answers_from and not self.accepted_missing

@@ -164,7 +164,9 @@ def test_a_question_is_named_in_any_way_or_its_choices_are_listed(lab):
 
     # As in a database from before positions were kept.
     with closing(sqlite3.connect(lab.home.path / "reports.sqlite")) as connection:
-        connection.executescript("DROP TABLE positions; UPDATE alembic_version SET version_num = '0003'")
+        for table in ("positions", "ratings", "summaries", "words"):
+            connection.execute(f"DROP TABLE {table}")
+        connection.executescript("UPDATE alembic_version SET version_num = '0003'")
     assert as_json(*TRACE, run, "q2")["answers"][0]["status"] == "scored"
 
 

@@ -42,6 +42,7 @@ def test_many_tasks_share_one_sentence_for_each_thing_that_was_left_out():
         "skipped": 3,
         "without": ["context"],
         "metrics": ["accuracy"],
+        "stopped_at": None,
     }
 
 

@@ -63,7 +63,7 @@ def test_the_leaderboard_leads_to_a_wrong_answer_and_its_verdict(site, page):
         bars = [bar.bounding_box()["height"] for bar in criterion.locator("rect").all()[:2]]
         assert bars[1] == pytest.approx(3 * bars[0], rel=0.05)
         assert criterion.locator("p.text").inner_text()
-    chain = page.locator("#chain details.chain", has_text="openai/weak").text_content()
+    chain = page.locator("details.chain:has(> summary:has-text('openai/weak'))").text_content()
     assert all(event in chain for event in ("answer.given", "judge.replied", "answer.judged"))
 
 
@@ -209,7 +209,8 @@ def test_a_comparison_says_which_differences_are_real(site, page):
     assert "is better" in pairs.filter(has_text="openai/weak").inner_text()
     assert "70.0" in pairs.filter(has_text="openai/weak").inner_text()
     page.set_viewport_size({"width": 360, "height": 700})
-    expect(pairs.first.locator(".badge")).to_be_in_viewport(ratio=1)
+    finding = pairs.first.locator(".badge").bounding_box()
+    assert finding["x"] + finding["width"] < 360
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

@@ -5,8 +5,10 @@ import signal
 from playwright.sync_api import expect
 
 from tests.calibrating import support as calibrating
+from tests.support.biased import Biased
 from tests.support.lab import eventually
-from tests.support.planted import choice_rows, choose, long_rows, number
+from tests.support.model_server import Fails
+from tests.support.planted import choice_rows, choose, is_verdict, long_rows, number
 from tests.support.source_server import paper
 from tests.web.scene import SCRIPT, Held, respond, serve
 
@@ -95,3 +97,48 @@ def test_the_studies_of_a_judge_have_their_pages(lab, page):
     page.locator("main img").first.evaluate("plot => plot.decode()")
     served = page.request.get(page.url.replace("/runs/", "/api/runs/")).json()
     assert served["matrix"] == arena["matrix"]
+    page.goto(f"{address}runs/{run}")
+    page.get_by_label("This run").get_by_role("link", name="Judges").click()
+    agreement = page.locator("section", has_text="agreement between judges").locator("tbody tr").first
+    assert agreement.locator("td").all_inner_texts()[3:6] == ["16", "1.00", "+0.00"]
+
+
+def test_an_early_stop_is_marked_on_its_run_and_not_on_a_study_of_it(lab, page):
+    lab.server.respond = Biased()
+    run = lab.run(lab.write(long_rows(110)), judges="openai/j", precision=0.3).run
+    lab.cli(f"study prompt-format {run} --limit 3 --no-plot")
+    _, address = serve(lab)
+
+    page.goto(f"{address}runs/{run}")
+    assert "quiz after 100 questions" in page.locator("main").inner_text()
+    page.goto(f"{address}runs")
+    assert page.locator("tbody tr", has_text="stopped early").locator("a.id").all_inner_texts() == [run]
+    for listed in (page.request.get(f"{address}api/runs").json(), lab.json("runs")["runs"]):
+        assert [each["stopped_early"] for each in listed] == [False, False, True]
+    halves = page.get_by_role("link", name="prompt-format study").evaluate_all("all => all.map(a => a.href)")
+    assert [page.goto(half).status for half in halves] == [200, 200]
+
+
+def test_lacking_verdicts_change_no_cost_and_accepting_them_is_said(lab, page):
+    def judged_by_halves(call):
+        return (
+            Fails(400, "No.")
+            if is_verdict(call) and call.model == "k" and number(call) % 2
+            else respond(call)
+        )
+
+    lab.server.respond = judged_by_halves
+    config = lab.config('[model."openai/strong"]\nprice = { input = 100, output = 0 }')
+    settings = {"models": "openai/strong", "judges": ["openai/j", "openai/k"], "config": config}
+    lacking = lab.run(lab.write(long_rows(6)), **settings)
+    accepted = lab.run(accept_missing=True, **settings)
+    _, address = serve(lab)
+
+    page.goto(f"{address}runs/{lacking.run}")
+    row = page.locator("table.board tbody.apart").inner_text()
+    assert "6 answers" in row and "$1.00" in row and "accepted" not in row
+    page.goto(f"{address}runs/{accepted.run}")
+    counts = page.locator("table.board thead small", has_text="questions").all_inner_texts()
+    assert counts == ["6 questions", "3 questions"]
+    assert [r.questions for r in accepted.results if r.metric == "correctness"] == [6, 3]
+    assert page.locator(".caveat").all_inner_texts() == ["3 missing, accepted"]

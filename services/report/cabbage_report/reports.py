@@ -52,7 +52,8 @@ def list_runs(connection: Connection) -> list[RunRecord]:
 def find_run(connection: Connection, name: str) -> RunRecord:
     """By its id, the start of its id, or `latest`. A run that stopped early is found as what it kept."""
     query = select(runs).order_by(runs.c.planned_at.desc())
-    starts_so = runs.c.run.startswith(name, autoescape=True)
+    # Postgres refuses a NUL, which no id holds.
+    starts_so = runs.c.run.startswith(name.replace("\0", "?"), autoescape=True)
     found = connection.execute(query.limit(1) if name == "latest" else query.where(starts_so).limit(2)).all()
     if not found or not name:
         raise InputError(f"There is no run {name!r}. `cabbage runs` lists them.")
@@ -128,7 +129,7 @@ def report_on(
         cost=total_of([each.paid for each in spend]).cost,
         seal=connection.scalar(select(seals.c.seal).where(seals.c.run == record.run)),
         precision=spec.precision,
-        stopped_early=spec.stopped is not None,
+        stopped_early=spec.stopped_early,
         look_ahead=look_ahead,
         judge_savings=tuple(savings),
     )

@@ -24,7 +24,7 @@ def summaries(spec: RunSpec) -> tuple[TaskSummary, ...]:
             skipped=task.skipped,
             without=task.without,
             metrics=_first_metrics(spec, task),
-            stopped_at=spec.stopped.cutoffs.get(task.name) if spec.stopped else None,
+            stopped_at=spec.stopped.cutoffs.get(task.name) if spec.stopped and spec.stopped_early else None,
         )
         for task in spec.manifest.tasks
     )

@@ -6,12 +6,9 @@ from dataclasses import replace
 from math import fsum
 from statistics import fmean
 
-import numpy as np
-
 from cabbage_report.browsing import identities
 from cabbage_report.browsing.columns import Candidate, ColumnCache, Filled
 from cabbage_report.browsing.editions import editions_in
-from cabbage_report.browsing.outcomes import MISSING
 from cabbage_report.browsing.shapes import BoardColumn, BoardRow, Leaderboard
 from cabbage_report.browsing.summary import Summary
 from cabbage_report.reports import RunRecord
@@ -62,7 +59,7 @@ def _row(who: str, model: str, variant: str, filled: Sequence[Filled]) -> BoardR
     for source in (each.sources[who] for each in own):
         by_questions[source.sitting.figures.questions].append(source)
     paid_for = [max(sources, key=lambda source: source.merit) for sources in by_questions.values()]
-    given = [_answers_behind(source) for source in paid_for]
+    given = [source.sitting.figures.answers.get(model, 0) for source in paid_for]
     costs = [source.sitting.figures.costs[model] for source in paid_for]
     headline = [each.cells[who].result for each in [e for e in own if e.column.headline] or own]
     return BoardRow(
@@ -75,12 +72,6 @@ def _row(who: str, model: str, variant: str, filled: Sequence[Filled]) -> BoardR
         cost=None if None in costs else round(fsum(filter(None, costs)), 12),
         cells=cells,
     )
-
-
-def _answers_behind(source: Candidate) -> int:
-    rows = source.sitting.plan.rows
-    outcomes = source.sitting.summary.outcomes[rows.start : rows.stop, source.model]
-    return int(np.count_nonzero(outcomes != MISSING))
 
 
 def _order(row: BoardRow, columns: Sequence[BoardColumn]) -> tuple[bool, int, float, str, str]:

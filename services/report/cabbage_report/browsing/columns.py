@@ -95,7 +95,7 @@ def _column(key: str, edition: Edition, area: str | None, any_one: Candidate) ->
         judge_variant="",
         headline=any(task.name == edition.task and result.metric in task.metrics for task in summaries(spec)),
         scale=(1, 5) if result.judge else (0, 1),
-        questions=min(result.planned // spec.repeats, edition.questions),
+        questions=any_one.sitting.figures.heats[any_one.heat].questions,
         chance=result.chance,
     )
 

@@ -8,9 +8,10 @@ from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection
+from sqlalchemy import Connection, func, select
 
 from cabbage_contracts.base import digest
+from cabbage_contracts.runs import TaskPlan
 from cabbage_report.browsing.facets import Facets, facets_of, in_reading_order
 from cabbage_report.browsing.outcomes import Outcomes, outcomes_of
 from cabbage_report.browsing.shapes import NO_GROUP, Facet, Slice
@@ -22,6 +23,7 @@ from cabbage_report.leaderboard import Place, cells_of, result_of
 from cabbage_report.queries import View
 from cabbage_report.reports import RunRecord
 from cabbage_report.results import Result
+from cabbage_report.tables import answers
 
 # A field with more values than this is a label of single questions, and no way to group them.
 _MOST_GROUPS = 50
@@ -41,17 +43,19 @@ class Heat:
 
     metric: str
     judge: str
+    questions: int
     entries: tuple[Entry, ...]
 
 
 @dataclass(frozen=True)
 class TaskFigures:
-    """`questions` is a hash of those that count, and `size` their number. `costs` are by model."""
+    """`questions` is a hash of those that count, and `size` their number. The dicts are by model."""
 
     name: str
     questions: str
     size: int
     heats: tuple[Heat, ...]
+    answers: dict[str, int]
     costs: dict[str, float | None]
 
 
@@ -94,12 +98,20 @@ def summary_of(connection: Connection, record: RunRecord, stamp: str) -> Summary
             scores[place], clusters[place] = contest.scores, _renumbered(contest.clusters)
             slices = _slices(contest, facets, (1, 5) if heat.judge else (0, 1))
             found = (results[Place(*heat, model.name)] for model in spec.models)
-            heats.append(Heat(heat.metric, heat.judge, tuple(map(Entry, found, slices))))
+            size = len(contest.rows) - int(contest.missing.any(axis=0).sum()) * view.accept_missing
+            heats.append(Heat(heat.metric, heat.judge, size, tuple(map(Entry, found, slices))))
         counted = _counted([contest for _, contest in by_task[task.name]], prints, view.accept_missing)
         costs = {model.name: bills[task.name, model.name].cost for model in spec.models}
-        tasks.append(TaskFigures(task.name, *counted, tuple(heats), costs))
+        tasks.append(TaskFigures(task.name, *counted, tuple(heats), _given(connection, view, task), costs))
     outcomes = outcomes_of(connection, replace(view, accept_missing=False), facets)
     return Summary(stamp, tuple(tasks), scores, clusters, facets, outcomes)
+
+
+def _given(connection: Connection, view: View, task: TaskPlan) -> dict[str, int]:
+    """Judged or not, since each has been paid for."""
+    a = answers.c
+    query = select(a.model, func.count()).where(a.run == view.run, a.row.between(task.rows[0], task.rows[-1]))
+    return {row[0]: row[1] for row in connection.execute(query.group_by(a.model))}
 
 
 def _counted(contests: list[Contest], prints: NDArray[np.uint64], accept_missing: bool) -> tuple[str, int]:

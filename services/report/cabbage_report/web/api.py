@@ -28,6 +28,7 @@ class Failure:
 class RunSummary:
     run: str
     status: Status
+    stopped_early: bool
     planned_at: str
     parent: str | None
     study: str | None
@@ -58,6 +59,7 @@ async def runs(source: Source) -> list[RunSummary]:
         RunSummary(
             run=record.run,
             status=status,
+            stopped_early=record.spec.stopped_early,
             planned_at=record.planned_at,
             parent=record.parent,
             study=record.spec.study.name if record.spec.study else None,

@@ -65,6 +65,12 @@ class BoardView:
         return whole, apart
 
     @property
+    def accepts_missing(self) -> bool:
+        return any(
+            cell.complete and cell.result.missing for row in self.board.rows for cell in row.cells.values()
+        )
+
+    @property
     def lead(self) -> str:
         contests = [column for column in self.overall.columns if column.headline and self.ranks[column.key]]
         if not contests:

@@ -11,8 +11,9 @@ from sqlalchemy import Connection, select
 from cabbage_infra.errors import InputError
 from cabbage_report.findings import Findings
 from cabbage_report.grids import Grid
+from cabbage_report.panel_grids import notes_on_panel, panel_grids
 from cabbage_report.plotting import rendered
-from cabbage_report.reports import RunRecord, list_runs
+from cabbage_report.reports import RunRecord, list_runs, report_on
 from cabbage_report.tables import ratings
 from cabbage_report.web.links import answers_url, question_url
 from cabbage_report.web.progress import settled_status
@@ -52,6 +53,9 @@ async def diagnostics_of(source: Source, record: Run) -> Findings:
 
 
 async def study_of(source: Source, record: Run) -> Findings:
+    # The first half of a prompt-format study has its findings in the second.
+    studies = await source.read(list_runs)
+    record = next((r for r in studies if r.spec.study and r.spec.study.beside == record.run), record)
     status = await settled_status(source, record.run)
 
     def studied(connection: Connection) -> Findings:
@@ -125,6 +129,16 @@ async def diagnostics(record: Run, found: Annotated[Findings, Depends(diagnostic
 @router.get("/runs/{run}/study")
 async def study(record: Run, found: Annotated[Findings, Depends(study_of)]) -> Response:
     return await _findings_page("study", record, found)
+
+
+@router.get("/runs/{run}/panel")
+async def panel(source: Source, record: Run) -> Response:
+    status = await settled_status(source, record.run)
+    report = await source.read(lambda connection: report_on(connection, record, status))
+    grids = [(grid, [answers_url(record.run)] * len(grid.rows)) for grid in panel_grids(report)]
+    return page(
+        "panel", record=record, tables=grids, notes=list(notes_on_panel(report.panel, report.results))
+    )
 
 
 @router.get("/runs/{run}/calibration")

@@ -9,6 +9,8 @@ from cabbage_contracts.runs import Status
 from cabbage_report.notes import notes_on
 from cabbage_report.queries import View
 from cabbage_report.reports import RunRecord, list_runs
+from cabbage_report.spend import look_ahead_of
+from cabbage_report.stopping import notes_on_stopping
 from cabbage_report.tasks import notes_on_tasks, summaries
 from cabbage_report.web.board_pages import Layout
 from cabbage_report.web.progress import progress_of
@@ -36,8 +38,15 @@ async def run(
     view = View(record.run, spec, spec.protocol, "task", spec.accepted_missing > 0)
     # With no results given, the notes leave out what is missing, which has a table here.
     notes = await source.read(lambda connection: list(notes_on(connection, view, ())))
-    notes += notes_on_tasks(summaries(spec), imported=spec.imported is not None)
-    return page("run", record=record, progress=progress, notes=notes, **layout.context(board))
+    tasks, look_ahead = summaries(spec), await source.read(lambda connection: look_ahead_of(connection, view))
+    return page(
+        "run",
+        record=record,
+        progress=progress,
+        stopping=notes_on_stopping(spec, progress.status, tasks, look_ahead),
+        notes=[*notes, *notes_on_tasks(tasks, imported=spec.imported is not None)],
+        **layout.context(board),
+    )
 
 
 @router.get("/{run}/progress")
