@@ -11,6 +11,7 @@ from cabbage_contracts import subjects
 from cabbage_contracts.events import AnswerGiven
 from cabbage_contracts.work import AskModel, ScoreAnswer
 from cabbage_infra.blobs import BlobStore
+from cabbage_infra.blobs.folder import FolderStore
 from cabbage_infra.blobs.interface import UnreachableStoreError
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.worker import Lane
@@ -46,7 +47,15 @@ def answering_lane(
 async def images_of(blobs: BlobStore, digests: Collection[str]) -> dict[str, bytes]:
     if not digests:
         return {}
-    return await patiently(blobs, lambda: asyncio.to_thread(lambda: {d: blobs.get(d) for d in digests}))
+
+    def read() -> dict[str, bytes]:
+        return {digest: blobs.get(digest) for digest in digests}
+
+    async def fetch() -> dict[str, bytes]:
+        # A prepared photo is read from a folder in less time than it takes to hand the job to a thread.
+        return read() if isinstance(blobs, FolderStore) else await asyncio.to_thread(read)
+
+    return await patiently(blobs, fetch)
 
 
 async def patiently(blobs: BlobStore, fetch: Callable[[], Awaitable[T]]) -> T:

@@ -1,6 +1,5 @@
 """Chat completions through the `openai` SDK, for OpenAI and every compatible server."""
 
-from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any
 
@@ -54,6 +53,9 @@ class OpenAIClient:
             ),
         )
         self._sdk.own_headers = target.headers
+        # Or the SDK would join and parse it again for each call.
+        base = self._sdk.base_url
+        self._url = str(base.copy_with(raw_path=base.raw_path + b"chat/completions"))
 
     async def send(self, request: ModelRequest, parameters: Parameters) -> Completion:
         check_extra(request, _RESERVED)
@@ -61,7 +63,7 @@ class OpenAIClient:
         body = msgspec.json.encode(_body(self._target.model, request, parameters))
         try:
             # `post` with bytes skips the SDK's walk over every parameter, and its parsing of the reply.
-            response = await self._sdk.post("/chat/completions", content=body, cast_to=httpx2.Response)
+            response = await self._sdk.post(self._url, content=body, cast_to=httpx2.Response)
         except openai.APIStatusError as failure:
             error = read_error(failure.status_code, failure.response.text, failure.response.headers)
             if error.status == 400 and error.labels & _FILTERED:
@@ -98,6 +100,11 @@ def _message(message: Message, images: Mapping[str, bytes]) -> dict[str, Any]:
     if not message.images:
         return {"role": message.role, "content": message.text}
     shown = (images[digest] for digest in message.images)
-    urls = (f"data:{media_type(image)};base64,{b64encode(image).decode()}" for image in shown)
-    parts = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    parts = [{"type": "image_url", "image_url": {"url": _data_url(image)}} for image in shown]
     return {"role": message.role, "content": [*parts, {"type": "text", "text": message.text}]}
+
+
+def _data_url(image: bytes) -> msgspec.Raw:
+    """As JSON. msgspec writes bytes as a base64 string, faster than `base64`, and with nothing to escape."""
+    opening = f'"data:{media_type(image)};base64,'.encode()
+    return msgspec.Raw(opening + memoryview(msgspec.json.encode(image))[1:])

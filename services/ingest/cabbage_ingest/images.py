@@ -138,9 +138,9 @@ def _losslessly(image: Image, data: bytes, max_side: int) -> bytes | None:
     if _turn(image) or to_srgb(image.info.get("icc_profile"), "RGB"):
         return None
     if stripped := jpeg.without_metadata(data):
-        # Decoding at an eighth of the size still reads all of the compressed data.
+        # Decoding in grey at an eighth of the size still reads all of the compressed data.
         with JpegImageFile(io.BytesIO(stripped)) as trial:
-            trial.draft(None, (1, 1))
+            trial.draft("L", (1, 1))
             trial.load()
     return stripped
 

@@ -1,14 +1,35 @@
 """A staged row's images: noted without their bytes, and stored once the sample is known."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from cabbage_contracts.questions import Image
 from cabbage_infra.blobs.interface import digest_of
 from cabbage_infra.errors import InputError
 from cabbage_ingest.image_intake import ImageIntake
+from cabbage_ingest.images import BadImageError
 from cabbage_ingest.rows import ImageFile, Row
+
+# Their embedded images are all in memory together.
+ROWS_AT_ONCE = 16
+_THREADS = 4
+
+_Taken = tuple[tuple[Image, ...], list[tuple[ImageFile, BadImageError]]]
+
+
+class SpooledRow(NamedTuple):
+    id: int
+    task: int
+    place: int
+    line: int
+    question: str
+    files: str
 
 
 def noted(files: tuple[ImageFile, ...]) -> str | None:
@@ -20,7 +41,39 @@ def noted(files: tuple[ImageFile, ...]) -> str | None:
     return json.dumps(notes) if notes else None
 
 
-class Recall:
+def with_images(
+    rows: Iterable[SpooledRow],
+    intake: ImageIntake,
+    findings: Sequence[Callable[[], Iterable[object]]],
+    sides: tuple[int, int],
+) -> Generator[tuple[SpooledRow, _Taken], None, None]:
+    """In order. The threads work ahead, so that none waits for another's large photo."""
+    ahead: deque[tuple[SpooledRow, Future[_Taken]]] = deque()
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for task, of_task in groupby(rows, key=attrgetter("task")):
+            recall = _Recall(intake, findings[task])
+            for row in of_task:
+                ahead.append((row, pool.submit(_taken, intake, *recall.images(row.place, row.files, sides))))
+                if len(ahead) == ROWS_AT_ONCE:
+                    oldest, job = ahead.popleft()
+                    yield oldest, job.result()
+        yield from ((row, job.result()) for row, job in ahead)
+
+
+def _taken(intake: ImageIntake, wanted: list[Image | ImageFile], side: int) -> _Taken:
+    images, faults = [], []
+    for image in wanted:
+        if isinstance(image, Image):
+            images.append(image)
+            continue
+        try:
+            images.append(intake.take(image, side))
+        except BadImageError as error:
+            faults.append((image, error))
+    return tuple(images), faults
+
+
+class _Recall:
     """Reads a task a second time, only as far as there are embedded images that were never prepared."""
 
     def __init__(self, intake: ImageIntake, findings: Callable[[], Iterable[object]]) -> None:

@@ -5,7 +5,7 @@ import sqlite3
 from array import array
 from collections import Counter
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
@@ -19,11 +19,8 @@ from cabbage_ingest.images import BadImageError
 from cabbage_ingest.manifests import ManifestDraft, sample_rank
 from cabbage_ingest.reading import Finding
 from cabbage_ingest.rows import Given, ImageFile, Notice, Problem, Row
-from cabbage_ingest.spooled_images import Recall, noted
+from cabbage_ingest.spooled_images import ROWS_AT_ONCE, SpooledRow, noted, with_images
 from cabbage_ingest.tasks import Task
-
-# Their embedded images are all in memory together.
-_ROWS_AT_ONCE = 16
 
 
 @dataclass
@@ -98,23 +95,13 @@ class Staging:
 
         `sides` are the longest sides for a row's only image, and for each of several.
         """
-        total = self.rows_with_images()
-        query = "SELECT id, task, place, line, question, files FROM chosen WHERE files NOT NULL AND id > ?"
-        done = last = 0
-        recalls: dict[int, Recall] = {}
-        with ThreadPoolExecutor(4) as pool:
-            while batch := self._spool.execute(f"{query} LIMIT {_ROWS_AT_ONCE}", (last,)).fetchall():
-                recalls = {
-                    n: recalls.get(n) or Recall(intake, self._staged[n].findings) for _, n, *_ in batch
-                }
-                jobs = [
-                    pool.submit(_taken, intake, *recalls[number].images(place, files, sides))
-                    for _, number, place, _, _, files in batch
-                ]
-                for (last, number, _, line, question, _), job in zip(batch, jobs, strict=True):
-                    self._put_images(last, self._staged[number], line, question, *job.result())
-                intake.save()
-                self._on_progress(f"Preparing images: {(done := done + len(batch)):,}/{total:,} questions")
+        total, findings = self.rows_with_images(), [staged.findings for staged in self._staged]
+        with closing(with_images(self._chosen_with_images(), intake, findings, sides)) as taken:
+            for done, (row, (images, faults)) in enumerate(taken, 1):
+                self._put_images(row, images, faults)
+                if done % ROWS_AT_ONCE == 0 or done == total:
+                    intake.save()
+                    self._on_progress(f"Preparing images: {done:,}/{total:,} questions")
 
     def put_in_sample_order(self, seed: int) -> None:
         """Each task's rows as `--limit` takes them. Images are read in the source's order, so come first."""
@@ -203,15 +190,18 @@ class Staging:
             if isinstance(found, Problem) and found.line:
                 staged.bad_lines.add(found.line)
 
+    def _chosen_with_images(self) -> Iterator[SpooledRow]:
+        """A page at a time, since rows are changed meanwhile."""
+        query = "SELECT id, task, place, line, question, files FROM chosen WHERE files NOT NULL AND id > ?"
+        last = 0
+        while page := self._spool.execute(f"{query} LIMIT {ROWS_AT_ONCE}", (last,)).fetchall():
+            yield from map(SpooledRow._make, page)
+            last = page[-1][0]
+
     def _put_images(
-        self,
-        key: int,
-        staged: _Staged,
-        line: int,
-        question: str,
-        images: tuple[Image, ...],
-        faults: list[tuple[ImageFile, BadImageError]],
+        self, row: SpooledRow, images: tuple[Image, ...], faults: list[tuple[ImageFile, BadImageError]]
     ) -> None:
+        key, staged, line, question = row.id, self._staged[row.task], row.line, row.question
         if faults:
             self.problems += [image_problem(staged.task.source, line, *fault) for fault in faults]
             staged.bad_lines.add(line)
@@ -235,21 +225,6 @@ class Staging:
         (size,) = self._spool.execute("SELECT count(*) FROM chosen").fetchone()
         tied = groupby(self._spool.execute("SELECT tie, row FROM ties ORDER BY tie"), key=itemgetter(0))
         return clusters_of(size, ((row for _, row in rows) for _, rows in tied))
-
-
-def _taken(
-    intake: ImageIntake, wanted: list[Image | ImageFile], side: int
-) -> tuple[tuple[Image, ...], list[tuple[ImageFile, BadImageError]]]:
-    images, faults = [], []
-    for image in wanted:
-        if isinstance(image, Image):
-            images.append(image)
-            continue
-        try:
-            images.append(intake.take(image, side))
-        except BadImageError as error:
-            faults.append((image, error))
-    return tuple(images), faults
 
 
 def _spooled(place: int, row: Row, seed: int) -> tuple[object, ...]:
