@@ -8,10 +8,11 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import MetaData, create_engine
+from sqlalchemy.schema import CreateIndex, CreateTable
 
 from cabbage_infra.errors import ServiceError
 from cabbage_infra.servers.local import up
-from cabbage_report.database import HEAD, MIGRATIONS, Database, insert_new
+from cabbage_report.database import HEAD, MIGRATIONS, Database, insert_new, version_of
 from cabbage_report.projection import rows_for
 from cabbage_report.reports import find_run, report_on
 from cabbage_report.tables import metadata
@@ -35,15 +36,43 @@ def test_commands_that_open_a_new_database_at_once_migrate_it_to_the_tables(lab,
         database.close()
 
 
+def upgrade(connection, revision):
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(MIGRATIONS))
+    command.upgrade(config, revision)
+
+
+def taken_apart(connection):
+    """The version and the whole schema of a database, which is left empty."""
+    version, found = version_of(connection), MetaData()
+    found.reflect(connection)
+    parts = [CreateTable(table) for table in found.tables.values()]
+    parts += [CreateIndex(index) for table in found.tables.values() for index in table.indexes]
+    found.drop_all(connection)
+    return version, sorted(str(part.compile(connection)) for part in parts)
+
+
+@pytest.mark.parametrize("on_postgres", [False, True])
+def test_a_new_database_is_just_what_the_migrations_would_make(lab, on_postgres):
+    database = Database(up(lab.home, os.environ).database_url if on_postgres else lab.home.sqlite_url)
+
+    with database.writing() as connection:
+        made_at_once = taken_apart(connection)
+        upgrade(connection, "head")
+        migrated = taken_apart(connection)
+    database.close()
+
+    assert made_at_once == migrated
+    assert len(migrated[1]) > len(metadata.tables)
+
+
 @pytest.mark.parametrize(("revision", "on_postgres"), [("0001", False), ("0001", True), ("0002", False)])
 def test_a_database_of_an_earlier_release_opens_with_all_its_rows(lab, revision, on_postgres):
     url = up(lab.home, os.environ).database_url if on_postgres else lab.home.sqlite_url
     run = [task("quiz", [question()] * 4)], {"openai/m": lambda row, _: row > 0}
     engine, old = create_engine(url), MetaData()
     with engine.begin() as connection:
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(MIGRATIONS))
-        command.upgrade(config, revision)
+        upgrade(connection, revision)
         old.reflect(connection)
         for event in events_of(*run):
             for table, row in rows_for(event):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cabbage_infra.blobs.interface import digest_in, digest_of, key_of, missing, verified
 from cabbage_infra.errors import ServiceError
-from cabbage_infra.files import write_atomically
+from cabbage_infra.files import read_whole, write_atomically
 
 
 @dataclass(frozen=True)
@@ -19,16 +19,19 @@ class FolderStore:
         path = self.root / key_of(digest)
         with self._explained():
             with suppress(FileNotFoundError):
-                if path.read_bytes() == data:
+                if read_whole(path) == data:
                     return digest
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, data, mode=0o666)
+            try:
+                write_atomically(path, data, mode=0o666)
+            except FileNotFoundError:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(path, data, mode=0o666)
         return digest
 
     def get(self, digest: str) -> bytes:
         with self._explained():
             try:
-                return verified((self.root / key_of(digest)).read_bytes(), digest, str(self.root))
+                return verified(read_whole(f"{self.root}/{key_of(digest)}"), digest, str(self.root))
             except FileNotFoundError:
                 raise missing(digest, str(self.root)) from None
 

@@ -1,7 +1,6 @@
 """Durable writes and reads from the leader, retried across a server restart."""
 
 import asyncio
-import base64
 import secrets
 import time
 from collections.abc import Iterable
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import nats.errors
+import pybase64
 from nats.aio.client import Client
 
 from cabbage_contracts.base import WireMessage
@@ -110,7 +110,7 @@ class Bus:
             if error.code != _NO_MESSAGE:
                 raise
             return 0, b""
-        return found["seq"], base64.b64decode(found.get("data", ""))
+        return found["seq"], pybase64.b64decode(found.get("data", ""), validate=True)
 
     async def _request(
         self, subject: str, payload: bytes, headers: dict[str, str] | None = None

@@ -7,6 +7,7 @@ import aiohttp
 import httpx2
 import msgspec
 import openai
+import pybase64
 
 from cabbage_contracts.calls import Message, Reply
 from cabbage_infra.models.capabilities import Parameters
@@ -105,6 +106,5 @@ def _message(message: Message, images: Mapping[str, bytes]) -> dict[str, Any]:
 
 
 def _data_url(image: bytes) -> msgspec.Raw:
-    """As JSON. msgspec writes bytes as a base64 string, faster than `base64`, and with nothing to escape."""
-    opening = f'"data:{media_type(image)};base64,'.encode()
-    return msgspec.Raw(opening + memoryview(msgspec.json.encode(image))[1:])
+    """As JSON, since base64 has nothing to escape."""
+    return msgspec.Raw(b'"data:%b;base64,%b"' % (media_type(image).encode(), pybase64.b64encode(image)))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cabbage_contracts.questions import Image
 from cabbage_infra.blobs import BlobStore
+from cabbage_infra.files import read_whole
 from cabbage_ingest.fetching import downloaded, is_url, public_url
 from cabbage_ingest.images import BadImageError, prepare
 from cabbage_ingest.rows import ImageFile, Problem
@@ -19,6 +20,7 @@ MAX_FILE_BYTES = 1_000_000_000  # an uncompressed 48-bit scan of A4 at 1200 dpi 
 
 # File systems round times to as much as two seconds, so a newer file could change again unnoticed.
 _SETTLED_SECONDS = 3
+_SAVING_SECONDS = 1
 
 
 class ImageIntake:
@@ -38,6 +40,7 @@ class ImageIntake:
         )
         self._new: dict[tuple[str, int], str] = {}
         self._newly_hashed: list[tuple[bytes, str, str]] = []
+        self._saved_at = time.monotonic()
 
     def take(self, file: ImageFile, side: int) -> Image:
         if file.data is not None:
@@ -69,7 +72,12 @@ class ImageIntake:
             return None
         return Image(blob=blob, original=original, name=public_name(name))
 
+    def save_if_due(self) -> None:
+        if time.monotonic() - self._saved_at > _SAVING_SECONDS:
+            self.save()
+
     def save(self) -> None:
+        self._saved_at = time.monotonic()
         with self._lock, self._index:
             if self._new or self._newly_hashed:
                 self._index.execute("BEGIN IMMEDIATE")
@@ -124,7 +132,7 @@ def _status(path: Path) -> os.stat_result:
 
 def _read(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        return read_whole(path)
     except OSError as error:
         raise _unreadable(error) from error
 

@@ -55,8 +55,10 @@ def with_images(
             for row in of_task:
                 ahead.append((row, pool.submit(_taken, intake, *recall.images(row.place, row.files, sides))))
                 if len(ahead) == ROWS_AT_ONCE:
-                    oldest, job = ahead.popleft()
-                    yield oldest, job.result()
+                    older = [ahead.popleft() for _ in range(ROWS_AT_ONCE // 2)]
+                    # Wait for the last first: waking for each row would keep taking the GIL from the threads.
+                    older[-1][1].exception()
+                    yield from ((row, job.result()) for row, job in older)
         yield from ((row, job.result()) for row, job in ahead)
 
 

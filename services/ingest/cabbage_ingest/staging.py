@@ -99,9 +99,9 @@ class Staging:
         with closing(with_images(self._chosen_with_images(), intake, findings, sides)) as taken:
             for done, (row, (images, faults)) in enumerate(taken, 1):
                 self._put_images(row, images, faults)
-                if done % ROWS_AT_ONCE == 0 or done == total:
-                    intake.save()
-                    self._on_progress(f"Preparing images: {done:,}/{total:,} questions")
+                intake.save_if_due()
+                self._on_progress(f"Preparing images: {done:,}/{total:,} questions")
+        intake.save()
 
     def put_in_sample_order(self, seed: int) -> None:
         """Each task's rows as `--limit` takes them. Images are read in the source's order, so come first."""

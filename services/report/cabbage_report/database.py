@@ -13,6 +13,7 @@ from sqlalchemy.exc import ArgumentError, DatabaseError, OperationalError
 
 from cabbage_infra.errors import InputError, ServiceError
 from cabbage_infra.urls import public
+from cabbage_report.tables import metadata
 
 # Named here so that an up-to-date database opens without importing Alembic.
 HEAD = "0006"
@@ -93,6 +94,9 @@ class Database:
                     time.sleep(0.05)
 
     def migrate(self, connection: Connection) -> None:
+        if not inspect(connection).get_table_names():
+            _create_at_head(connection)
+            return
         from alembic import command
         from alembic.config import Config
         from alembic.util import CommandError
@@ -143,6 +147,16 @@ class UnusableDatabaseError(ServiceError):
 def version_of(connection: Connection) -> str | None:
     versioned = inspect(connection).has_table(VERSIONS)
     return connection.scalar(text(f"SELECT version_num FROM {VERSIONS}")) if versioned else None
+
+
+def _create_at_head(connection: Connection) -> None:
+    """What the migrations would make of an empty database, in less time than importing Alembic takes."""
+    metadata.create_all(connection, checkfirst=False)
+    connection.exec_driver_sql(
+        f"CREATE TABLE {VERSIONS} (version_num VARCHAR(32) NOT NULL, "
+        f"CONSTRAINT {VERSIONS}_pkc PRIMARY KEY (version_num))"
+    )
+    connection.exec_driver_sql(f"INSERT INTO {VERSIONS} VALUES ('{HEAD}')")
 
 
 def insert_new(connection: Connection, table: Table, rows: Sequence[dict[str, Any]]) -> None:
