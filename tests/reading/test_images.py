@@ -1,8 +1,10 @@
 import io
+import re
 import struct
 import subprocess
 import sys
 import zlib
+from collections import Counter
 from random import Random
 
 import pytest
@@ -10,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageChops, ImageCms, ImageOps, ImageStat, PngImagePlugin
 
+from cabbage_ingest import jpeg
 from cabbage_ingest.images import BadImageError, prepare
 from tests.support.shared_data import shared
 
@@ -263,6 +266,31 @@ def test_a_damaged_image_is_refused_or_comes_out_sound(kind, position, damage):
         assert ";" in str(error)  # a cause, then a fix
     else:
         assert max(opened(prepared).convert("RGB").size) <= 64
+
+
+def is_decoded(data):
+    try:
+        opened(data).load()
+    except Exception:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"optimize": True}, {"restart_marker_blocks": 2}, {"progressive": True}], ids=str
+)
+def test_the_short_trial_of_a_jpeg_fails_just_when_decoding_all_of_it_does(options):
+    whole, rng, outcomes = saved(noise((48, 40)), "JPEG", **options), Random(0), Counter()
+    after_the_size = re.search(rb"\xff[\xc0\xc2]", whole).start() + 9
+    for _ in range(1000):
+        start = rng.randrange(after_the_size, len(whole))
+        damage = rng.choice([rng.randbytes(2), b"\xff" + rng.randbytes(1), b"\xff\xd3", bytes(50), b""])
+        damaged = whole[:start] + damage + whole[start + rng.choice([0, 2, 200]) :]
+        if segments := jpeg.picture_segments(damaged):
+            outcomes[is_decoded(b"".join(segments)), is_decoded(jpeg.for_trial(segments))] += 1
+
+    assert outcomes.keys() == {(True, True), (False, False)}
+    assert (len(jpeg.for_trial(jpeg.picture_segments(whole))) < len(whole) / 2) != ("progressive" in options)
 
 
 @pytest.mark.parametrize(

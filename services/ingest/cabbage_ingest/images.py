@@ -137,12 +137,13 @@ def _losslessly(image: Image, data: bytes, max_side: int) -> bytes | None:
         return None
     if _turn(image) or to_srgb(image.info.get("icc_profile"), "RGB"):
         return None
-    if stripped := jpeg.without_metadata(data):
-        # Decoding in grey at an eighth of the size still reads all of the compressed data.
-        with JpegImageFile(io.BytesIO(stripped)) as trial:
-            trial.draft("L", (1, 1))
-            trial.load()
-    return stripped
+    if not (segments := jpeg.picture_segments(data)):
+        return None
+    # Decoding in grey at an eighth of the size finds the same faults.
+    with JpegImageFile(io.BytesIO(jpeg.for_trial(segments))) as trial:
+        trial.draft("L", (1, 1))
+        trial.load()
+    return b"".join(segments)
 
 
 def _encoded_again(image: Image, max_side: int) -> bytes:

@@ -5,14 +5,15 @@ import re
 SIGNATURE = b"\xff\xd8\xff"
 
 _END, _SCAN, _COMMENT, _APP0, _APP14, _APP15 = 0xD9, 0xDA, 0xFE, 0xE0, 0xEE, 0xEF
+_PROGRESSIVE = 0xC2
 # Baseline and progressive frames with their tables: the kinds that every provider decodes.
-_PICTURE = {0xC0, 0xC1, 0xC2, 0xC4, 0xDB, 0xDD, _SCAN}
+_PICTURE = {0xC0, 0xC1, _PROGRESSIVE, 0xC4, 0xDB, 0xDD, _SCAN}
 # Inside a scan, FF 00 is a data byte and FF D0 to FF D7 are restarts.
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _BARE_JFIF = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
 
 
-def without_metadata(data: bytes) -> bytes | None:
+def picture_segments(data: bytes) -> list[bytes] | None:
     """The first picture in the file and nothing else; None if it is unusual or has no end."""
     kept = [data[:2]]
     position = 2
@@ -20,7 +21,7 @@ def without_metadata(data: bytes) -> bytes | None:
         start = found.start()
         marker = data[start + 1]
         if marker == _END:
-            return b"".join([*kept, found[0]])
+            return [*kept, found[0]]
         position = start + 2 + int.from_bytes(data[start + 2 : start + 4])
         if marker == _SCAN:
             following = _MARKER.search(data, position)
@@ -35,3 +36,14 @@ def without_metadata(data: bytes) -> bytes | None:
         elif not (_APP0 <= marker <= _APP15 or marker == _COMMENT):
             return None
     return None
+
+
+def for_trial(segments: list[bytes]) -> bytes:
+    """A JPEG that libjpeg refuses just when it would refuse the whole, and mostly reads far sooner.
+
+    Nothing in the coded pixels of a baseline scan makes it fail: it makes up what it can't read.
+    """
+    *head, scan, end = segments
+    if scan[1] == _SCAN and not any(segment[1] in (_SCAN, _PROGRESSIVE) for segment in head):
+        scan = scan[: 2 + int.from_bytes(scan[2:4])]
+    return b"".join([*head, scan, end])
