@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from cabbage_infra.blobs import open_blobs
+from cabbage_infra.blobs import DamagedBlobError, open_blobs
 from cabbage_ingest import image_intake
 from cabbage_ingest.image_intake import ImageIntake, read_image
 from cabbage_ingest.images import BadImageError, prepare
@@ -61,6 +61,17 @@ def test_a_resumed_run_reads_no_file_unless_the_store_lacks_it(tmp_path, photo, 
     monkeypatch.delattr(image_intake, "_read")
 
     assert taken(tmp_path, photo) == image
+
+
+def test_a_damaged_blob_comes_back_by_the_advice_that_its_error_gives(tmp_path, photo):
+    blob, store = taken(tmp_path, photo).blob, open_blobs((tmp_path / "blobs").as_uri())
+    (path := store.root / blob[:2] / blob).write_bytes(b"rot")
+    with pytest.raises(DamagedBlobError, match=f"Delete it, from the folder {path.parent.name}, and run"):
+        store.get(blob)
+
+    path.unlink()
+
+    assert store.get(taken(tmp_path, photo).blob) == prepare(PHOTO, 8)
 
 
 @pytest.mark.parametrize("settled_after", [-1, 3600])

@@ -1,6 +1,8 @@
 """One suite for both stores."""
 
+import errno
 import hashlib
+import os
 import secrets
 import socket
 from collections.abc import Iterator
@@ -13,6 +15,7 @@ import pytest
 from minio import Minio
 
 from cabbage_infra.blobs import BlobStore, DamagedBlobError, MissingBlobError, copy_missing, open_blobs
+from cabbage_infra.blobs.batching import Batch
 from cabbage_infra.errors import InputError, ServiceError
 from cabbage_infra.home import Home
 from cabbage_infra.servers.local import down, up
@@ -97,6 +100,43 @@ def test_threads_may_race_to_fill_a_new_store_whose_listing_is_sorted(store: Blo
     overwrite(url, "README", b"")
 
     assert list(store.digests()) == sorted(digests)
+
+
+@pytest.mark.parametrize(("count", "size"), [(300, 10), (7, 3_000_000)])
+def test_a_batch_holds_little_back_and_is_all_stored_by_a_flush(store, count, size):
+    batch, blobs = Batch(store), [secrets.token_bytes(size) for _ in range(count)]
+    with ThreadPoolExecutor(4) as pool:
+        digests = list(pool.map(batch.put, blobs))
+
+    assert all(map(batch.has, digests))
+    assert len(list(store.digests())) > 0.8 * count
+    batch.flush()
+    assert [store.get(digest) for digest in digests] == blobs
+
+
+def test_a_batch_that_the_disk_refuses_leaves_no_file(tmp_path, monkeypatch):
+    def full(_descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    batch = Batch(open_blobs(tmp_path.as_uri()))
+    for data in (b"leaf", b"stem"):
+        batch.put(data)
+    monkeypatch.setattr(os, "fsync", full)
+
+    with pytest.raises(ServiceError, match="No space left"):
+        batch.flush()
+    assert not batch.has(LEAF)
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
+def test_files_are_whole_where_the_system_reads_and_writes_them_in_pieces(tmp_path, monkeypatch):
+    store, read, write = open_blobs(tmp_path.as_uri()), os.read, os.write
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "read", lambda descriptor, size: read(descriptor, min(size, 3)))
+        patch.setattr(os, "write", lambda descriptor, data: write(descriptor, data[:3]))
+        found = store.get(store.put(b"a long leaf"))
+
+    assert found == b"a long leaf"
 
 
 def test_buckets_are_apart(url: str) -> None:

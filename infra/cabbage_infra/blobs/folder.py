@@ -1,13 +1,13 @@
 """Blobs as files."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from cabbage_infra.blobs.interface import digest_in, digest_of, key_of, missing, verified
+from cabbage_infra.bulk_files import read_whole, write_together
 from cabbage_infra.errors import ServiceError
-from cabbage_infra.files import read_whole, write_atomically
 
 
 @dataclass(frozen=True)
@@ -15,23 +15,18 @@ class FolderStore:
     root: Path
 
     def put(self, data: bytes) -> str:
-        digest = digest_of(data)
-        path = self.root / key_of(digest)
-        with self._explained():
-            with suppress(FileNotFoundError):
-                if read_whole(path) == data:
-                    return digest
-            try:
-                write_atomically(path, data, mode=0o666)
-            except FileNotFoundError:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(path, data, mode=0o666)
+        self.put_together({(digest := digest_of(data)): data})
         return digest
+
+    def put_together(self, by_digest: Mapping[str, bytes]) -> None:
+        with self._explained():
+            placed = {self._path_of(digest): data for digest, data in by_digest.items()}
+            write_together({path: data for path, data in placed.items() if not _holds(path, data)})
 
     def get(self, digest: str) -> bytes:
         with self._explained():
             try:
-                return verified(read_whole(f"{self.root}/{key_of(digest)}"), digest, str(self.root))
+                return verified(read_whole(self._path_of(digest)), digest, str(self.root))
             except FileNotFoundError:
                 raise missing(digest, str(self.root)) from None
 
@@ -47,9 +42,19 @@ class FolderStore:
                     if digest := digest_in(f"{folder.name}/{name}"):
                         yield digest
 
+    def _path_of(self, digest: str) -> str:
+        return f"{self.root}/{key_of(digest)}"
+
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             raise ServiceError(f"Can't use the blob folder {self.root}: {error.strerror}.") from error
+
+
+def _holds(path: str, data: bytes) -> bool:
+    try:
+        return read_whole(path) == data
+    except FileNotFoundError:
+        return False

@@ -61,7 +61,7 @@ def verified(data: bytes, digest: str, place: str) -> bytes:
     if digest_of(data) != digest:
         raise DamagedBlobError(
             f"Blob {digest} in {place} is corrupt: its bytes don't match its hash. "
-            "Run its source again to restore it."
+            f"Delete it, from the folder {digest[:2]}, and run its source again to restore it."
         )
     return data
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from cabbage_contracts.questions import Image
 from cabbage_infra.blobs import BlobStore
-from cabbage_infra.files import read_whole
+from cabbage_infra.blobs.batching import Batch
+from cabbage_infra.bulk_files import read_whole
 from cabbage_ingest.fetching import downloaded, is_url, public_url
 from cabbage_ingest.images import BadImageError, prepare
 from cabbage_ingest.rows import ImageFile, Problem
@@ -27,7 +28,7 @@ class ImageIntake:
     """Remembers what each file became, so a resumed run skips the work and a new Pillow changes no key."""
 
     def __init__(self, blobs: BlobStore, index: Path, downloads: Path) -> None:
-        self._blobs = blobs
+        self._blobs = Batch(blobs)
         self._downloads = downloads
         self._bytes_held = Allowance(100_000_000)
         self._lock = threading.Lock()
@@ -77,6 +78,8 @@ class ImageIntake:
             self.save()
 
     def save(self) -> None:
+        """Until then, an image that was taken may not be in the store."""
+        self._blobs.flush()
         self._saved_at = time.monotonic()
         with self._lock, self._index:
             if self._new or self._newly_hashed:
