@@ -1,6 +1,7 @@
 """The wall time, CPU and memory of a command and of all that it starts. For Linux."""
 
 import ctypes
+import os
 import re
 import resource
 import subprocess
@@ -48,6 +49,7 @@ def measure(
     """The command's output, and what every descendant of ours but `apart` used meanwhile."""
     peaks, done = Counter[str](), threading.Event()
     sampler = threading.Thread(target=_watch_memory, args=(peaks, done, apart))
+    os.sync()  # Or it would wait for the disk on behalf of the workload's files, or of the run before.
     cpu_before, began = _cpu_so_far(apart), time.monotonic()
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=folder, env=env, **pipes) as process:
