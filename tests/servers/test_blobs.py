@@ -102,14 +102,14 @@ def test_threads_may_race_to_fill_a_new_store_whose_listing_is_sorted(store: Blo
     assert list(store.digests()) == sorted(digests)
 
 
-@pytest.mark.parametrize(("count", "size"), [(300, 10), (7, 3_000_000)])
+@pytest.mark.parametrize(("count", "size"), [(300, 10), (13, 3_000_000)])
 def test_a_batch_holds_little_back_and_is_all_stored_by_a_flush(store, count, size):
     batch, blobs = Batch(store), [secrets.token_bytes(size) for _ in range(count)]
     with ThreadPoolExecutor(4) as pool:
         digests = list(pool.map(batch.put, blobs))
 
     assert all(map(batch.has, digests))
-    assert len(list(store.digests())) > 0.8 * count
+    assert len(list(store.digests())) > count / 2
     batch.flush()
     assert [store.get(digest) for digest in digests] == blobs
 
@@ -123,8 +123,9 @@ def test_a_batch_that_the_disk_refuses_leaves_no_file(tmp_path, monkeypatch):
         batch.put(data)
     monkeypatch.setattr(os, "fsync", full)
 
-    with pytest.raises(ServiceError, match="No space left"):
-        batch.flush()
+    for _ in range(2):
+        with pytest.raises(ServiceError, match="No space left"):
+            batch.flush()
     assert not batch.has(LEAF)
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
 

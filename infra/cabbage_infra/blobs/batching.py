@@ -1,21 +1,25 @@
 """Storing many blobs without waiting for the disk after each."""
 
 import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from cabbage_infra.blobs.folder import FolderStore
 from cabbage_infra.blobs.interface import BlobStore, digest_of
 
-# Several threads may each have a batch open, and macOS allows a process 256 files.
-_MOST_BLOBS = 32
+# The files of a batch are open together, and macOS allows a process 256.
+_MOST_BLOBS = 64
 _MOST_BYTES = 8_000_000
 
 
 class Batch:
-    """Safe to share between threads. All is stored once every `put`, and then a `flush`, has returned."""
+    """Safe to share between threads. A blob is stored for certain once a later `flush` has returned."""
 
     def __init__(self, store: BlobStore) -> None:
         self._store = store
         self._waiting: dict[str, bytes] = {}
+        self._being_written: dict[str, bytes] = {}
+        self._writing: Future[None] | None = None
+        self._writer = ThreadPoolExecutor(1)
         self._lock = threading.Lock()
 
     def put(self, data: bytes) -> str:
@@ -24,21 +28,33 @@ class Batch:
         digest = digest_of(data)
         with self._lock:
             self._waiting[digest] = data
-            is_full = len(self._waiting) >= _MOST_BLOBS or sum(map(len, self._waiting.values())) > _MOST_BYTES
-            due = self._take() if is_full else {}
-        if due:
-            self._store.put_together(due)
+            if len(self._waiting) >= _MOST_BLOBS or sum(map(len, self._waiting.values())) > _MOST_BYTES:
+                self._begin_writing(self._store)
         return digest
 
     def has(self, digest: str) -> bool:
-        return digest in self._waiting or self._store.has(digest)
+        # In the order in which a blob moves, so that none is missed on its way.
+        return digest in self._waiting or digest in self._being_written or self._store.has(digest)
 
     def flush(self) -> None:
         with self._lock:
-            due = self._take()
-        if due and isinstance(self._store, FolderStore):
-            self._store.put_together(due)
+            if isinstance(self._store, FolderStore):
+                self._begin_writing(self._store)
+                self._finish_writing()
 
-    def _take(self) -> dict[str, bytes]:
-        due, self._waiting = self._waiting, {}
-        return due
+    def close(self) -> None:
+        """Drops what was not flushed."""
+        self._writer.shutdown()
+
+    def _begin_writing(self, store: FolderStore) -> None:
+        self._finish_writing()
+        self._being_written, self._waiting = self._waiting, {}
+        self._writing = self._writer.submit(store.put_together, self._being_written)
+
+    def _finish_writing(self) -> None:
+        """After a write has failed, this raises its error every time."""
+        try:
+            if self._writing:
+                self._writing.result()
+        finally:
+            self._being_written = {}

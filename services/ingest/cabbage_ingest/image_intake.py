@@ -73,13 +73,21 @@ class ImageIntake:
             return None
         return Image(blob=blob, original=original, name=public_name(name))
 
-    def save_if_due(self) -> None:
+    def note_progress(self) -> None:
         if time.monotonic() - self._saved_at > _SAVING_SECONDS:
-            self.save()
+            self._save_index()
 
     def save(self) -> None:
         """Until then, an image that was taken may not be in the store."""
         self._blobs.flush()
+        self._save_index()
+
+    def close(self) -> None:
+        self._blobs.close()
+        self._index.close()
+
+    def _save_index(self) -> None:
+        """It may run ahead of the store, since `known` asks both."""
         self._saved_at = time.monotonic()
         with self._lock, self._index:
             if self._new or self._newly_hashed:
@@ -89,9 +97,6 @@ class ImageIntake:
                 self._index.executemany("INSERT OR REPLACE INTO hashed VALUES (?, ?, ?)", self._newly_hashed)
                 self._new.clear()
                 self._newly_hashed.clear()
-
-    def close(self) -> None:
-        self._index.close()
 
     def _stored(self, name: str, data: bytes, side: int) -> Image:
         original = hashlib.sha256(data).hexdigest()

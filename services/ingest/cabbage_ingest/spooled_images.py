@@ -1,9 +1,8 @@
 """A staged row's images: noted without their bytes, and stored once the sample is known."""
 
 import json
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -12,13 +11,10 @@ from typing import NamedTuple
 from cabbage_contracts.questions import Image
 from cabbage_infra.blobs.interface import digest_of
 from cabbage_infra.errors import InputError
+from cabbage_ingest.handing_over import results_of
 from cabbage_ingest.image_intake import ImageIntake
 from cabbage_ingest.images import BadImageError
 from cabbage_ingest.rows import ImageFile, Row
-
-# Their embedded images are all in memory together.
-ROWS_AT_ONCE = 16
-_THREADS = 4
 
 _Taken = tuple[tuple[Image, ...], list[tuple[ImageFile, BadImageError]]]
 
@@ -47,22 +43,18 @@ def with_images(
     findings: Sequence[Callable[[], Iterable[object]]],
     sides: tuple[int, int],
 ) -> Generator[tuple[SpooledRow, _Taken], None, None]:
-    """In order. The threads work ahead, so that none waits for another's large photo."""
-    ahead: deque[tuple[SpooledRow, Future[_Taken]]] = deque()
-    with ThreadPoolExecutor(_THREADS) as pool:
+    def jobs() -> Iterator[Callable[[], tuple[SpooledRow, _Taken]]]:
         for task, of_task in groupby(rows, key=attrgetter("task")):
             recall = _Recall(intake, findings[task])
             for row in of_task:
-                ahead.append((row, pool.submit(_taken, intake, *recall.images(row.place, row.files, sides))))
-                if len(ahead) == ROWS_AT_ONCE:
-                    older = [ahead.popleft() for _ in range(ROWS_AT_ONCE // 2)]
-                    # Wait for the last first: waking for each row would keep taking the GIL from the threads.
-                    older[-1][1].exception()
-                    yield from ((row, job.result()) for row, job in older)
-        yield from ((row, job.result()) for row, job in ahead)
+                yield partial(_taken, intake, row, *recall.images(row.place, row.files, sides))
+
+    return results_of(jobs())
 
 
-def _taken(intake: ImageIntake, wanted: list[Image | ImageFile], side: int) -> _Taken:
+def _taken(
+    intake: ImageIntake, row: SpooledRow, wanted: list[Image | ImageFile], side: int
+) -> tuple[SpooledRow, _Taken]:
     images, faults = [], []
     for image in wanted:
         if isinstance(image, Image):
@@ -72,7 +64,7 @@ def _taken(intake: ImageIntake, wanted: list[Image | ImageFile], side: int) -> _
             images.append(intake.take(image, side))
         except BadImageError as error:
             faults.append((image, error))
-    return tuple(images), faults
+    return row, (tuple(images), faults)
 
 
 class _Recall:

@@ -19,8 +19,10 @@ from cabbage_ingest.images import BadImageError
 from cabbage_ingest.manifests import ManifestDraft, sample_rank
 from cabbage_ingest.reading import Finding
 from cabbage_ingest.rows import Given, ImageFile, Notice, Problem, Row
-from cabbage_ingest.spooled_images import ROWS_AT_ONCE, SpooledRow, noted, with_images
+from cabbage_ingest.spooled_images import SpooledRow, noted, with_images
 from cabbage_ingest.tasks import Task
+
+_PAGE_ROWS = 64
 
 
 @dataclass
@@ -99,7 +101,7 @@ class Staging:
         with closing(with_images(self._chosen_with_images(), intake, findings, sides)) as taken:
             for done, (row, (images, faults)) in enumerate(taken, 1):
                 self._put_images(row, images, faults)
-                intake.save_if_due()
+                intake.note_progress()
                 self._on_progress(f"Preparing images: {done:,}/{total:,} questions")
         intake.save()
 
@@ -194,7 +196,7 @@ class Staging:
         """A page at a time, since rows are changed meanwhile."""
         query = "SELECT id, task, place, line, question, files FROM chosen WHERE files NOT NULL AND id > ?"
         last = 0
-        while page := self._spool.execute(f"{query} LIMIT {ROWS_AT_ONCE}", (last,)).fetchall():
+        while page := self._spool.execute(f"{query} LIMIT {_PAGE_ROWS}", (last,)).fetchall():
             yield from map(SpooledRow._make, page)
             last = page[-1][0]
 

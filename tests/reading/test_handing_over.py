@@ -1,0 +1,46 @@
+import threading
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+
+from cabbage_ingest import handing_over
+from cabbage_ingest.handing_over import JOBS_AHEAD, results_of
+
+
+@pytest.fixture
+def job(monkeypatch):
+    """A job takes the seconds that it is told to, on a clock of its own."""
+    now = [0]
+    monkeypatch.setattr(handing_over, "time", SimpleNamespace(monotonic=lambda: now[0]))
+
+    def work(number, seconds):
+        now[0] += seconds
+        return number, threading.current_thread() is threading.main_thread()
+
+    return lambda number, seconds: partial(work, number, seconds)
+
+
+def test_only_a_stretch_after_slow_jobs_goes_to_threads_and_the_order_is_kept(job):
+    slow = {5, 100, 101, 102}
+
+    results = list(results_of(job(number, number in slow) for number in range(600)))
+
+    assert [number for number, _ in results] == list(range(600))
+    assert [number for number, on_the_spot in results if not on_the_spot] == list(range(102, 358))
+
+
+def test_slow_jobs_stay_on_threads_which_take_only_a_few_ahead(job):
+    made, on_the_spot = [], 0
+
+    for number, is_here in results_of(made.append(n) or job(n, 1) for n in range(600)):
+        assert len(made) - number <= JOBS_AHEAD
+        on_the_spot += is_here
+
+    assert on_the_spot == 4
+
+
+@pytest.mark.parametrize("seconds", [0, 1])
+def test_a_jobs_error_reaches_the_caller(job, seconds):
+    with pytest.raises(ZeroDivisionError):
+        list(results_of(iter([job(0, seconds), job(1, seconds), lambda: 1 / 0])))
