@@ -22,22 +22,23 @@ def job(monkeypatch):
 
 
 def test_only_a_stretch_after_slow_jobs_goes_to_threads_and_the_order_is_kept(job):
-    slow = {5, 100, 101, 102}
+    seconds = {5: 0.06, 100: 0.06, 101: 0.06}
 
-    results = list(results_of(job(number, number in slow) for number in range(600)))
+    results = list(results_of(job(number, seconds.get(number, 0)) for number in range(600)))
 
     assert [number for number, _ in results] == list(range(600))
     assert [number for number, on_the_spot in results if not on_the_spot] == list(range(102, 358))
 
 
-def test_slow_jobs_stay_on_threads_which_take_only_a_few_ahead(job):
+@pytest.mark.parametrize("slow_one_in", [1, 2, 5])
+def test_slow_jobs_among_quick_ones_go_to_threads_which_take_only_a_few_ahead(job, slow_one_in):
     made, on_the_spot = [], 0
 
-    for number, is_here in results_of(made.append(n) or job(n, 1) for n in range(600)):
+    for number, is_here in results_of(made.append(n) or job(n, n % slow_one_in == 0) for n in range(600)):
         assert len(made) - number <= JOBS_AHEAD
         on_the_spot += is_here
 
-    assert on_the_spot == 4
+    assert on_the_spot <= 3 * slow_one_in
 
 
 @pytest.mark.parametrize("seconds", [0, 1])

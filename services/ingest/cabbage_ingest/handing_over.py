@@ -14,20 +14,21 @@ JOBS_AHEAD = 16
 _THREADS = 4
 # Over a shorter job, threads lose more in passing the GIL around than they gain.
 _QUICK_SECONDS = 0.002
-_SLOW_IN_A_ROW = 2
+_MOST_SECONDS_BEHIND = 0.1
 _HANDED_OVER = 256
 
 
 def results_of(jobs: Iterator[Callable[[], T]]) -> Generator[T, None, None]:
-    """In order. Quick jobs are done on the spot, and after slow ones a stretch goes to the threads."""
-    slow = 0
+    """In order. Jobs are done on the spot. Once they fall behind a quick pace, threads take a stretch."""
+    behind = 0.0
     with ThreadPoolExecutor(_THREADS) as pool:
         for job in jobs:
             began = time.monotonic()
             result = job()
-            slow = slow + 1 if time.monotonic() - began > _QUICK_SECONDS else 0
+            behind = max(0, behind + time.monotonic() - began - _QUICK_SECONDS)
             yield result
-            if slow >= _SLOW_IN_A_ROW:
+            if behind > _MOST_SECONDS_BEHIND:
+                behind = 0
                 yield from _on_threads(pool, islice(jobs, _HANDED_OVER))
 
 
