@@ -13,7 +13,7 @@ from cabbage.progress import Display
 from cabbage.settings import Settings
 from cabbage_agents.lineup import backbone_of
 from cabbage_contracts.calls import ModelSpec
-from cabbage_contracts.protocols import RULES, Protocol
+from cabbage_contracts.protocols import RULES, SCORER_VERSION, Protocol
 from cabbage_contracts.questions import JUDGED_TYPES, QuestionType
 from cabbage_contracts.runs import JudgeSpec, Manifest, Rubric, RunSpec
 from cabbage_infra.blobs import open_blobs
@@ -27,7 +27,6 @@ from cabbage_ingest.rows import Problem
 from cabbage_ingest.sources import resolve
 from cabbage_ingest.staging import Staging
 from cabbage_judge.rubrics import BUILT_IN, load_rubric
-from cabbage_judge.scoring import SCORER_VERSION
 
 _PROBLEMS_SHOWN = 100
 _SKIPS_SHOWN = 10

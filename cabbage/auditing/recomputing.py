@@ -9,6 +9,7 @@ from cabbage.auditing.contents import Contents
 from cabbage.auditing.teamwork import check_teamwork
 from cabbage_contracts.base import digest
 from cabbage_contracts.events import AnswerGiven, AnswerJudged, AnswerScored, Event, JudgeReplied, TeamStep
+from cabbage_contracts.protocols import SCORER_VERSION
 from cabbage_contracts.questions import JUDGED_TYPES
 from cabbage_contracts.runs import Attempt, PlannedQuestion, RunSpec, Slot
 from cabbage_contracts.work import JudgeAnswer, ScoreAnswer
@@ -18,7 +19,6 @@ from cabbage_ingest.importing.recording import imported_key
 from cabbage_ingest.prompts import PROMPT_VERSION, ask
 from cabbage_ingest.rewriting import ask_rewrite
 from cabbage_judge.recomputing import recomputed_verdict
-from cabbage_judge.scoring import SCORER_VERSION
 from cabbage_judge.service import scored_event
 
 _ENVELOPE = {"id", "run", "cause", "at"}

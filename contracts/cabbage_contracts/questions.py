@@ -35,6 +35,7 @@ class Question(Value):
     preamble: str | None = Field(None, description="What its task says before each question.")
     absent_images: int = Field(0, ge=0, description="How many images it has in its source, but not here.")
     withheld_date: str | None = Field(None, description="Its date, where no model is to be told it.")
+    cluster: str | None = Field(None, description="Rows of a task that have one value are not independent.")
 
     @property
     def image_count(self) -> int:

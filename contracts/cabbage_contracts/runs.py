@@ -84,7 +84,8 @@ class TaskPlan(Value):
     breakdowns: tuple[str, ...] = Field((), description="Fields by which its paper reports it.")
     origin: str | None = Field(None, description="A Hub data set, as NAME@REVISION.")
     sampled_from: int | None = Field(None, description="How many good rows there were, if not all are asked.")
-    skipped: int = Field(0, description="How many bad rows were left out on request.")
+    skipped: int = Field(0, description="How many bad rows were left out.")
+    left_out: tuple[str, ...] = Field((), description="Where and why, for the first bad rows of a suite.")
     without: tuple[str, ...] = Field((), description="What was left off on request: `images`, `context`.")
 
     @property

@@ -10,10 +10,6 @@ from cabbage_infra.replies.answers import declines, stated_answer
 from cabbage_infra.replies.letters import chosen_letters
 from cabbage_judge.matching import chose_rightly, matches_exactly
 
-# Raise it whenever a reply would be read, or a judge asked, differently. The same command then makes a
-# new run, which reads the recorded replies again.
-SCORER_VERSION = 1
-
 
 @dataclass(frozen=True)
 class Reading:
