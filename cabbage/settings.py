@@ -77,6 +77,7 @@ class Settings(_Table):
     type: QuestionType | None = None
     map: dict[str, str] = {}
     keys: Keys | None = None
+    cluster_by: str | None = None
     sheet: str | None = None
     encoding: str | None = None
     images: Path | None = None
@@ -146,7 +147,7 @@ class Settings(_Table):
     def reading(self, env: Mapping[str, str]) -> ReadOptions:
         columns = {field: column for field, column in self.map.items() if field not in ANSWER_FIELDS}
         return ReadOptions(
-            rules=RowRules(self.type, columns, self.keys),
+            rules=RowRules(self.type, columns, self.keys, self.cluster_by),
             sheet=self.sheet,
             encoding=self.encoding,
             images="left_off" if self.no_images else "needed",

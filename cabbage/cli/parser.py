@@ -203,6 +203,9 @@ def _source_flags(command: ArgumentParser) -> None:
     reading.add_argument(
         "--keys", choices=_KEYS, help="how the answer names an option, where that is unclear"
     )
+    reading.add_argument(
+        "--cluster-by", metavar="COLUMN", help="rows with one value in it are not independent (cluster)"
+    )
     reading.add_argument("--sheet", metavar="NAME", help="the worksheet to read")
     reading.add_argument("--encoding", metavar="NAME", help="of a text file, where it is unclear")
     reading.add_argument("--images", metavar="FOLDER", help="where the photos are; also a zip or tar file")

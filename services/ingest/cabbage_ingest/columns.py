@@ -11,7 +11,16 @@ from cabbage_infra.errors import InputError
 from cabbage_ingest.cells import quoted
 from cabbage_ingest.packed import unpacked
 from cabbage_ingest.rows import Record
-from cabbage_ingest.spelling import FIELDS, OWN, SYNONYM, field_meant, field_named, numbered, same_name
+from cabbage_ingest.spelling import (
+    CLUSTER,
+    FIELDS,
+    OWN,
+    SYNONYM,
+    field_meant,
+    field_named,
+    numbered,
+    same_name,
+)
 
 MAPPABLE = FIELDS | {"distractors"}
 LISTS = frozenset({"options", "distractors", "accepted_answers", "images"})
@@ -32,7 +41,7 @@ class Source(NamedTuple):
 
 def parse_map(pairs: Iterable[str], extra_fields: Collection[str] = ()) -> dict[str, str]:
     """Each field's column, from --map flags. An empty column switches the field off."""
-    fields = sorted(MAPPABLE | set(extra_fields))
+    fields = sorted(MAPPABLE | {CLUSTER, *extra_fields})
     columns: dict[str, str] = {}
     for pair in pairs:
         name, equals, column = (part.strip() for part in pair.partition("="))

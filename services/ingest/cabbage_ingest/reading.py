@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from cabbage_contracts.questions import Question
 from cabbage_ingest.cells import BadRowError
+from cabbage_ingest.cluster_column import cluster_of, unknown_column_fault
 from cabbage_ingest.columns import cell_at, column_in
 from cabbage_ingest.layouts import agmmu, cabbage_rows
 from cabbage_ingest.layouts.adapted import Adapted
@@ -43,6 +44,10 @@ def gives_answer_away(question: Question) -> bool:
     return not question.options or not all(map(is_in_context, question.options))
 
 
+def _original(record: Record) -> Record:
+    return record.original if isinstance(record, Adapted) else record
+
+
 @dataclass
 class _Tally:
     count: int = 0
@@ -72,6 +77,11 @@ class _Reader:
         return any(parsed.images for _, _, parsed in self._questions())
 
     def findings(self) -> Iterator[Finding]:
+        if column := self._rules.cluster_by:
+            records = (_original(item[1]) for item in self._records() if isinstance(item, tuple))
+            if fault := unknown_column_fault(records, column):
+                yield Problem(self._source, None, fault)
+                return
         wants_images, by_id = self._options.images != "left_off", self._pairs_by_id()
         if wants_images and by_id and not any(map(self._has_images, self._questions())):
             wants_images = False
@@ -169,6 +179,8 @@ class _Reader:
     def _row(self, line: int, record: Record, parsed: Parsed, wants_images: bool, by_id: bool) -> Row:
         question = parsed.question
         changes: dict[str, object] = {}
+        if cluster := cluster_of(_original(record), self._rules.cluster_by):
+            changes["cluster"] = cluster
         if self._task.recipe.preamble:
             changes["preamble"] = preamble_of(question, self._task.recipe.preamble)
         if not self._options.context:

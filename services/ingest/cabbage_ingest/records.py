@@ -35,6 +35,7 @@ from cabbage_ingest.optionless import (
 )
 from cabbage_ingest.packed import listed
 from cabbage_ingest.rows import Embedded
+from cabbage_ingest.spelling import CLUSTER, same_name
 from cabbage_ingest.survey import Survey, answers_of
 
 # An event holds 1 MB, and carries a question's text more than once.
@@ -51,6 +52,7 @@ class RowRules:
     type: QuestionType | None = None  # --type
     columns: Mapping[str, str] = field(default_factory=dict)  # --map
     keys: Keys | None = None  # --keys
+    cluster_by: str | None = None  # --cluster-by
     verbatim: bool = False  # options and answers are taken exactly as they are given
 
 
@@ -167,7 +169,8 @@ def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Pars
         metadata=extras.metadata,
     )
     _check_size(question, images)
-    unknown = [name for name in fields.unknown if name in extras.metadata]
+    clustering = rules.cluster_by or CLUSTER
+    unknown = [name for name in fields.unknown if name in extras.metadata and not same_name(name, clustering)]
     return Parsed(question, images, unknown, remarks, own_options or not shown)
 
 

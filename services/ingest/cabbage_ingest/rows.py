@@ -82,6 +82,7 @@ def layout_of(row: Row) -> dict[str, Any]:
     optional = {
         "accepted_answers": list(question.accepted_answers),
         "category": question.category,
+        "cluster": question.cluster,
         "context": question.context,
         "location": question.location,
         "date": question.date,

@@ -11,6 +11,8 @@ FIELDS = frozenset(
     {"id", "type", "question", "options", "answer", "accepted_answers", "images"}
     | {"category", "context", "location", "date", "metadata"}
 )
+# It stands apart from FIELDS, since its column may hold another field too, and stays in the metadata.
+CLUSTER = "cluster"
 TYPES: dict[str, QuestionType] = {name: name for name in get_args(QuestionType)}
 OWN, SYNONYM, LAST_RESORT = range(3)
 

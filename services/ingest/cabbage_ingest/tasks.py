@@ -11,6 +11,7 @@ from cabbage_ingest.formats import TableHints, records_in
 from cabbage_ingest.hub import DataSet
 from cabbage_ingest.parsing import RowRules
 from cabbage_ingest.rows import Notice, Problem, Record
+from cabbage_ingest.spelling import CLUSTER
 from cabbage_ingest.suites import Recipe
 
 # The benchmarks' rows that keep their question one level down.
@@ -63,7 +64,10 @@ class Task:
 
     def rules(self, options: ReadOptions) -> RowRules:
         given, own = options.rules, self.recipe
-        return RowRules(given.type or own.type, {**own.map, **given.columns}, given.keys or own.keys)
+        columns = {**own.map, **given.columns}
+        named = (given.cluster_by, given.columns.get(CLUSTER), own.cluster_by, columns.pop(CLUSTER, None))
+        cluster_by = next((column for column in named if column is not None), None)
+        return RowRules(given.type or own.type, columns, given.keys or own.keys, cluster_by)
 
     def records(self, options: ReadOptions) -> Iterator[tuple[int, Record] | Problem | Notice]:
         """Those of all its files, numbered on from one shard to the next."""

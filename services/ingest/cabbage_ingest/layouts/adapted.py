@@ -4,12 +4,13 @@ import ast
 import json
 
 from cabbage_ingest.records import MAX_ROW_BYTES
-from cabbage_ingest.rows import Given
+from cabbage_ingest.rows import Given, Record
 
 
 class Adapted(dict[str, object]):
     """A record in our layout, with what that layout has no field for."""
 
+    original: Record  # the row as the benchmark has it
     given: tuple[Given, ...] = ()
     listed_images: tuple[str, ...] = ()
     image_count: int = 0

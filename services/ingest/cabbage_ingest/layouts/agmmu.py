@@ -38,6 +38,7 @@ def adapt(record: Record, rules: RowRules, file: Path, line: int) -> Adapted:
         location=_stated(background, "location") or place or record.get("location"),
         date=_stated(background, "time") or record.get("created") or record.get("date"),
     )
+    adapted.original = record
     for field, column in rules.columns.items():
         if field in adapted:
             adapted[field] = cell_at(record, column) if column else None

@@ -37,6 +37,7 @@ def adapt(record: Record, rules: RowRules, file: Path, line: int) -> Adapted:
     result = record.get("inference_result")
     prompt = text_of(result.get("input_prompt"), "input_prompt") if isinstance(result, dict) else ""
     adapted = Adapted({name: value for name, value in row.items() if name not in _REWRITTEN})
+    adapted.original = row
     asked_openly = is_result(record) and not row.get("correct_letter")
     if rules.type == "choice" or (rules.type is None and not asked_openly):
         adapted["options"] = _options(row, rules.columns.get("options"), prompt)

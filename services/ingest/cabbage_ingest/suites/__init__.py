@@ -34,6 +34,7 @@ class Recipe(BaseModel):
     sheet: str | None = None
     map: dict[str, str] = {}
     keys: Keys | None = None
+    cluster_by: str | None = None
     only_with: str | None = None
     image_count: Annotated[int, Field(ge=0)] | None = None
     needs_images: bool = False
