@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cabbage_contracts.questions import Question
-from cabbage_ingest.clusters import clusters_of
 from cabbage_ingest.shuffling import shown_options
 
 CROPS = ("oats", "rye", "maize")
@@ -81,10 +80,6 @@ def test_options_that_point_at_places_keep_the_stored_order(options):
 )
 def test_ordinary_options_move(option):
     assert len({shown_options(question(*CROPS, option), 0, repeat)[-1] for repeat in range(1, 5)}) == 4
-
-
-def test_clusters_join_through_chains():
-    assert list(clusters_of(7, [[4, 5], [1, 3], [3, 5], [2], [6, 0]])) == [0, 1, 2, 1, 1, 1, 0]
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,10 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
-from operator import itemgetter
 
 from cabbage_contracts.questions import Image, Question, QuestionType
 from cabbage_contracts.runs import Manifest, PlannedQuestion, TaskPlan
-from cabbage_ingest.clusters import clusters_of, likeness, ties_of
+from cabbage_ingest.clusters import likeness, staged_clusters
 from cabbage_ingest.image_intake import ImageIntake, image_problem
 from cabbage_ingest.images import BadImageError
 from cabbage_ingest.manifests import ManifestDraft, sample_rank
@@ -41,7 +40,6 @@ class Staging:
             "CREATE TABLE seen (place INTEGER PRIMARY KEY, rank, line, type, question, files, given, absent);"
             "CREATE TABLE chosen (id INTEGER PRIMARY KEY, task, place, line, type, question, files, given, "
             "absent);"
-            "CREATE TABLE ties (tie, row);"
             "CREATE TABLE elsewhere (likeness PRIMARY KEY)"
         )
         self._on_progress = on_progress
@@ -216,17 +214,12 @@ class Staging:
 
     @cached_property
     def _clusters(self) -> "array[int]":
-        chosen = self._spool.execute("SELECT question, absent FROM chosen ORDER BY id")
-        ties = (
-            ties_of(Question.model_validate_json(body), json.loads(absent or "[]"), imported=self._imported)
-            for body, absent in chosen
+        chosen = self._spool.execute("SELECT task, question, absent FROM chosen ORDER BY id")
+        rows = (
+            (self._staged[number].task.name, Question.model_validate_json(body), json.loads(absent or "[]"))
+            for number, body, absent in chosen
         )
-        self._spool.executemany(
-            "INSERT INTO ties VALUES (?, ?)", ((tie, row) for row, own in enumerate(ties) for tie in own)
-        )
-        (size,) = self._spool.execute("SELECT count(*) FROM chosen").fetchone()
-        tied = groupby(self._spool.execute("SELECT tie, row FROM ties ORDER BY tie"), key=itemgetter(0))
-        return clusters_of(size, ((row for _, row in rows) for _, rows in tied))
+        return staged_clusters(rows, imported=self._imported)
 
 
 def _spooled(place: int, row: Row, seed: int) -> tuple[object, ...]:

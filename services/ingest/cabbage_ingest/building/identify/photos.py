@@ -15,6 +15,7 @@ from cabbage_contracts.base import digest
 from cabbage_ingest.building.identify.columns import LABELS
 from cabbage_ingest.building.identify.labels import Labelled
 from cabbage_ingest.building.identify.names import key
+from cabbage_ingest.building.subjects import specimen_name
 from cabbage_ingest.image_intake import read_image
 from cabbage_ingest.images import BadImageError, prepare
 from cabbage_ingest.photo_names import photo_stem
@@ -91,13 +92,11 @@ def photo_of(content: str, copies: Sequence[Labelled], licence: str | None) -> P
 
 def plants(photos: Iterable[Photo], seed: int) -> Iterator[View]:
     """A photo of each organ, for each specimen that has several. Only labels that all share are kept."""
-    specimens: dict[tuple[str, ...], list[Photo]] = defaultdict(list)
+    specimens: dict[str, list[Photo]] = defaultdict(list)
     for photo in photos:
-        if specimen := photo.labels.get("specimen"):
-            # Plants are often numbered from 1 within each crop.
-            identity = (key(photo.labels.get(field, "")) for field in ("species", "genus", "crop", "weed"))
-            specimens[specimen, *identity].append(photo)
-    for _, group in sorted(specimens.items()):
+        if specimen := specimen_name(photo.labels):
+            specimens[specimen].append(photo)
+    for _, group in sorted(specimens.items(), key=lambda item: (item[1][0].labels["specimen"], item[0])):
         by_organ: dict[str, Photo] = {}
         for photo in sorted(group, key=lambda photo: digest(seed, photo.name)):
             by_organ.setdefault(key(photo.labels.get("organ", photo.name)), photo)

@@ -11,6 +11,7 @@ from cabbage_ingest.building.identify.labels import HEALTHY
 from cabbage_ingest.building.identify.names import key, words
 from cabbage_ingest.building.identify.photos import View
 from cabbage_ingest.building.identify.taxonomy import GENUS, LEVELS, Taxonomy
+from cabbage_ingest.building.subjects import specimen_name
 
 # None names an organ or a kingdom, which would rule options out.
 _WORDING = {
@@ -52,6 +53,7 @@ class Asker:
             self.left_out[f"{kind}: the question would hold its answer"] += 1
             return
         shown = " ".join(photo.name for photo in view.photos)
+        specimen = specimen_name(view.photos[0].labels)
 
         def question(task: str, wording: str, **fields: object) -> Question:
             row = {
@@ -61,6 +63,7 @@ class Asker:
                 **fields,
                 "images": [f"{self._folder}/{photo.name}" for photo in view.photos],
                 "category": kind.replace("_", " "),
+                **({"cluster": specimen} if specimen else {}),
                 "metadata": _metadata(view),
             }
             return task, row

@@ -11,6 +11,7 @@ from cabbage_contracts.base import digest
 from cabbage_ingest.building.procedures.labels import names_a_step, tell_their_order
 from cabbage_ingest.building.procedures.likeness import reveals, words_of
 from cabbage_ingest.building.procedures.procedure import Procedure
+from cabbage_ingest.building.subjects import procedure_name
 
 T = TypeVar("T")
 Kind = Literal["missing", "next"]
@@ -164,6 +165,7 @@ def _layout(
         **({"options": list(options)} if options else {}),
         "answer": answer,
         **({"category": procedure.category} if procedure.category else {}),
+        "cluster": procedure_name(salt),
         "metadata": {**procedure.credits, "task": task, "ordered": procedure.ordered, **(credit or {})},
     }
 
