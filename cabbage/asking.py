@@ -12,7 +12,6 @@ from cabbage.installation import Installation, connect
 from cabbage.planning import check_names
 from cabbage.settings import Settings
 from cabbage.teams import agents_at, teams_of
-from cabbage_contracts import subjects
 from cabbage_contracts.base import digest
 from cabbage_contracts.events import AnswerGiven
 from cabbage_contracts.questions import Image, Question
@@ -30,6 +29,7 @@ from cabbage_infra.paid_calls import PaidCalls
 from cabbage_infra.servers.local import use_servers
 from cabbage_ingest.cells import BadRowError, text_of
 from cabbage_ingest.dates import date_of
+from cabbage_ingest.dispatch import is_answered
 from cabbage_ingest.image_intake import ImageIntake
 from cabbage_ingest.images import BadImageError
 from cabbage_ingest.locating import MAX_IMAGES
@@ -103,13 +103,17 @@ async def _work(site: Installation, settings: Settings, question: Question, fres
     team = (await teams_of(site, settings, [name]))[name].model_copy(update={"blocked_sites": ()})
     case = case_of(question, ()).model_copy(update={"not_after": None})
     model = settings.model_spec(name)
-    # Plain commands take the newest answer, and --fresh the first key that has none.
+    identities = [team.identity, *team.earlier_identities]
+
+    def keys_of(generation: int) -> list[str]:
+        return [digest("asked", model, identity, case, generation) for identity in identities]
+
+    # Plain commands take the newest generation, and --fresh the first that has no answer under any rules.
     for unanswered in count():
-        subject = subjects.answer(digest("asked", model, team.identity, case, unanswered))
-        if not (await site.bus.last_raw(subjects.ANSWERS, subject))[0]:
+        if not any([await is_answered(site.bus, key) for key in keys_of(unanswered)]):
             break
     generation = unanswered if fresh else max(unanswered - 1, 0)
-    key = digest("asked", model, team.identity, case, generation)
+    key, *earlier_keys = keys_of(generation)
     attempt = Attempt(run=f"ask-{key[:10]}", number=1, pool="none")
     return AskModel(
         attempt=attempt,
@@ -121,6 +125,7 @@ async def _work(site: Installation, settings: Settings, question: Question, fres
         generation=generation,
         team=team,
         case=case,
+        earlier_keys=tuple(earlier_keys),
     )
 
 

@@ -1,15 +1,16 @@
 """Taking a team's recorded steps again, to see that they lead to its answer."""
 
+from collections.abc import Container
+
 from cabbage.auditing.contents import Contents
-from cabbage_agents.briefs import brief_for
 from cabbage_agents.hearing import fact_of
 from cabbage_agents.manager import Stop, decide
 from cabbage_agents.outcomes import as_reply, best_draft, note_on, outcome_of
+from cabbage_agents.records import stands_for, step_key
 from cabbage_agents.state import State, evolve
 from cabbage_agents.steps import Step
-from cabbage_contracts.base import digest
 from cabbage_contracts.events import AgentReplied, AnswerGiven, ToolUsed
-from cabbage_contracts.teams import StepNote
+from cabbage_contracts.teams import TEAM_RULES, StepNote
 from cabbage_contracts.work import AskModel
 
 
@@ -19,11 +20,17 @@ def check_teamwork(contents: Contents, asked: AskModel, given: AnswerGiven) -> N
     if given.team is None or team.votes > len(given.team.steps):
         fault("changed", name, "it lacks the team's steps")
         return
-    state = State()
+    if team.rules != TEAM_RULES:
+        contents.findings.leave_unchecked(
+            f"The rules of {asked.model.name} are of version {team.rules}, and this release's of "
+            f"{TEAM_RULES}: that its steps lead to its answers was not recomputed."
+        )
+        return
+    state, noted = State(), {note.key for note in given.team.steps}
     notes: list[StepNote] = []
     replies: dict[str, AgentReplied] = {}
     while not isinstance(steps := decide(team, case, state), Stop):
-        events = [_recorded(contents, asked, state, step) for step in steps]
+        events = [_recorded(contents, asked, noted, state, step) for step in steps]
         for step, event in zip(steps, events, strict=True):
             if event is None:
                 return
@@ -40,22 +47,15 @@ def check_teamwork(contents: Contents, asked: AskModel, given: AnswerGiven) -> N
 
 
 def _recorded(
-    contents: Contents, asked: AskModel, state: State, step: Step
+    contents: Contents, asked: AskModel, noted: Container[str], state: State, step: Step
 ) -> AgentReplied | ToolUsed | None:
-    team, case, name = asked.team, asked.case, f"step {digest('step', asked.key, step.name)}"
-    assert team and case
-    event: AgentReplied | ToolUsed | None
-    if step.kind == "search":
-        plan, event = state.searches[-1].plan, contents.linked(name, ToolUsed)
-        fits = event is not None and (event.tool, event.query) == (plan.tool, plan.query)
-    else:
-        prompt = asked.prompt if step.kind == "vote" else brief_for(team, case, state, step)
-        event = contents.linked(name, AgentReplied)
-        expected = (prompt, team.seats[step.seat], step.role)
-        fits = event is not None and (event.prompt, event.model, event.role) == expected
+    """Return a step's event: the answer's own, or one from earlier rules that the answer names."""
+    inherited = (step_key(answer_key, step) for answer_key in asked.earlier_keys)
+    name = f"step {next((key for key in inherited if key in noted), step_key(asked.key, step))}"
+    event = contents.linked(name, ToolUsed) if step.kind == "search" else contents.linked(name, AgentReplied)
     if event is None:
         contents.findings.fault("dropped", name, f"the team's answer {asked.key} needs it, as {step.name}")
-    elif not fits or event.team != asked.model.name:
+    elif not stands_for(event, asked, state, step):
         contents.findings.fault("changed", name, f"it is not what the earlier steps ask of {step.name}")
         return None
     return event

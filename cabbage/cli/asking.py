@@ -17,7 +17,12 @@ from cabbage_contracts.teams import StepNote, TeamOutcome
 from cabbage_infra.errors import InputError
 from cabbage_report.plain_text import one_line
 
-_LIMITS = {"drafts": "no draft passed, and this is the best", "calls": "the budget of calls ran out"}
+_LIMITS = {"drafts": "no draft passed", "calls": "the budget of calls ran out"}
+_APPROVALS = {
+    True: "Approved by the Improver, which is a model too.",
+    False: "NOT approved by the Improver.",
+    None: "Not checked: this team has no Improver.",
+}
 _WIDEST = 100
 
 
@@ -43,7 +48,7 @@ def ask(arguments: Namespace) -> int:
 def _show(note: StepNote) -> None:
     who = note.by if note.role == "tool" else note.role.capitalize()
     score = "" if note.score is None else f"({note.score:.2f}) "
-    failed = "failed: " * (note.role == "tool" and not note.passed)
+    failed = "failed: " if note.role == "tool" and not note.passed else ""
     line = one_line(f"{who:<10} {score}{failed}{note.summary}")
     width = shutil.get_terminal_size().columns
     tell(f"{line[: width - 3]}..." if sys.stderr.isatty() and len(line) > width else line)
@@ -74,6 +79,12 @@ def _as_text(outcome: TeamOutcome, photos: Sequence[str]) -> Iterator[str]:
     if not outcome.answer:
         yield "The team has no answer: its drafts were refused, cut off or unreadable. --fresh asks again."
         return
+    # A reader must learn this before the advice, which they may act on without reading further.
+    if outcome.approved is False or outcome.objections:
+        verdict = "NOT approved" if outcome.approved is None else "NOT approved by the Improver"
+        yield wrapped(f"{verdict}: {_LIMITS[outcome.limits[-1]]}.")
+        yield from (wrapped(objection, "  ") for objection in outcome.objections)
+        yield "\nThis is the team's best draft. Have it checked before you act on it.\n"
     yield from map(wrapped, outcome.answer.splitlines())
     if photos:
         yield "\nPhotos"
@@ -83,11 +94,4 @@ def _as_text(outcome: TeamOutcome, photos: Sequence[str]) -> Iterator[str]:
     for label, passage in outcome.sources.items():
         parts = (passage.title, passage.source, str(passage.date or ""))
         yield wrapped(f"[{label}] {', '.join(dict.fromkeys(filter(None, parts)))}", "  ")
-    yield ""
-    if outcome.approved is None:
-        yield "Not checked: this team has no Improver."
-    elif outcome.approved:
-        yield "Approved by the Improver, which is a model too."
-    else:
-        yield wrapped(f"NOT approved by the Improver: {_LIMITS[outcome.limits[-1]]}.")
-    yield from (wrapped(objection, "  ") for objection in outcome.objections)
+    yield f"\n{_APPROVALS[outcome.approved]}"

@@ -1,7 +1,7 @@
 """A team's calls, found by letting its Manager lead made-up members down an easy and a hard path."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -30,13 +30,17 @@ class Teams:
         self._tally = tally
         self._paths: dict[object, list[_Turn]] = {}
 
-    def count(self, work: AskModel, plain: Shape, taken: Mapping[str, str]) -> None:
-        """What an unfinished answer still needs. `taken` has the model of each step in the log."""
+    def count(self, work: AskModel, plain: Shape, own: Collection[str], inherited: Collection[str]) -> None:
+        """Count what an unfinished answer still needs, given the names of its steps in the log.
+
+        Steps that were recorded under earlier rules are expected to apply still, but are not sure to.
+        """
         team, case = work.team, work.case
         assert team
         assert case
         asked = len("\n".join((case.posed, *case.options)).encode())
         for hard, add in ((False, self._tally.expect), (True, self._tally.allow)):
+            taken = own if hard else {*own, *inherited}
             which = (work.model.name, case.kind, len(case.images), hard)
             if which not in self._paths:
                 blank = Case(posed="", kind=case.kind, images=case.images)

@@ -1,6 +1,6 @@
 """Going through a run's questions as an attempt would, but counting the calls instead of making them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from io import BytesIO
 from statistics import fmean
@@ -47,25 +47,30 @@ class Walk:
                 asked = [(question, ask(spec, self._attempt, "", question, slot)) for question, slot in slots]
                 keys = [work.key for _, work in asked]
                 recorded = recorded_under(connection, keys)
-                taken = steps_taken(connection, keys) if model.name in spec.teams else {}
+                earlier = [key for _, work in asked for key in work.earlier_keys]
+                taken = steps_taken(connection, [*keys, *earlier]) if model.name in spec.teams else {}
                 for question, work in asked:
                     judges, given = verdicts.get(work.slot.row, ()), recorded.get(work.key)
                     shape = shape_of(work.prompt, "long answer" if judges else "brief answer")
                     if self._tally.is_new(work.key):
-                        self._count_answer(work, shape, given is not None, taken.get(work.key, {}))
+                        self._count_answer(work, shape, given is not None, taken)
                     for judge in judges:
                         if given is None:
                             judge.count(work, self._unwritten(work, shape))
                         elif answer := read_reply(question, given.options, given.reply).answer:
                             judge.count(work, answer)
 
-    def _count_answer(self, work: AskModel, shape: Shape, is_given: bool, taken: dict[str, str]) -> None:
+    def _count_answer(
+        self, work: AskModel, shape: Shape, is_given: bool, taken: Mapping[str, Mapping[str, str]]
+    ) -> None:
         tally, name = self._tally, work.model.name
         if work.team:
-            for member in taken.values():
+            own = taken.get(work.key, {})
+            inherited = {step: by for key in work.earlier_keys for step, by in taken.get(key, {}).items()}
+            for member in {**inherited, **own}.values():
                 tally.accounts[Payee("answer", name, member)].reused += 1
             if not is_given:
-                self._teams.count(work, shape, taken)
+                self._teams.count(work, shape, own, inherited)
         elif is_given:
             tally.accounts[Payee("answer", None, name)].reused += 1
         else:

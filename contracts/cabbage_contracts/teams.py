@@ -14,6 +14,9 @@ Seat = Literal["retriever", "reflector", "answerer_1", "answerer_2", "improver"]
 AnswerKind = Literal["choice", "several", "short", "long", "procedure"]
 Share = Annotated[float, Field(ge=0, le=1)]
 DOCUMENTS = "documents"
+# Raise it with any change to how a team reads replies, passes a gate or picks its draft. Answers are then
+# worked out again, from the recorded steps wherever those still apply.
+TEAM_RULES = 2
 
 # A seat's own fields, limits and prompts.
 _USED_ONLY_BY: dict[Seat, tuple[list[str], list[str], list[str]]] = {
@@ -53,6 +56,7 @@ class Gate(Value):
 
     criteria: tuple[Weighted, ...] = Field(min_length=1)
     threshold: Share
+    vetoes: tuple[str, ...] = Field((), description="Criteria on which a rating below 3 fails the gate.")
 
 
 class Limits(Value):
@@ -75,12 +79,13 @@ class TeamSpec(Value):
     approval: Gate
     limits: Limits
     prompts: dict[str, str]
+    rules: int = Field(1, description="The version of the rules that lead from its steps to its answer.")
 
     @property
     def identity(self) -> dict[str, object]:
         """What enters a key: only what this team uses, and of its index only the content."""
         if self.votes:
-            return self.model_dump(mode="json", include={"seats", "votes"}, exclude_defaults=True)
+            return self.model_dump(mode="json", include={"seats", "votes", "rules"}, exclude_defaults=True)
         unused: dict[str, Any] = {"index": {"parts", "documents"}, "limits": set(), "prompts": set()}
         for seat, (fields, limits, prompts) in _USED_ONLY_BY.items():
             if seat not in self.seats:
@@ -88,6 +93,15 @@ class TeamSpec(Value):
                 unused["limits"] |= set(limits)
                 unused["prompts"] |= {seat, *prompts}
         return self.model_dump(mode="json", exclude=unused, exclude_defaults=True)
+
+    @property
+    def earlier_identities(self) -> list[dict[str, object]]:
+        """The team's identity under earlier rules, whose recorded steps it may take over."""
+        if self.rules == 1:
+            return []
+        gates = {"evidence": self.evidence, "approval": self.approval}
+        without_vetoes = {name: gate.model_copy(update={"vetoes": ()}) for name, gate in gates.items()}
+        return [self.model_copy(update={"rules": 1, **without_vetoes}).identity]
 
 
 class Case(Value):

@@ -40,6 +40,7 @@ class AskModel(Work):
     failed_before: bool = Field(False, description="If so, failing again is no sign of an outage.")
     team: TeamSpec | None = Field(None, description="Only where the model is a team of agents.")
     case: Case | None = Field(None, description="Likewise.")
+    earlier_keys: tuple[Digest, ...] = Field((), description="Of a team's answer under earlier rules.")
 
     def subject(self) -> str:
         return subjects.ASKING.subject(self.attempt.pool, subjects.lane_of(self.model.name), self.attempt.run)

@@ -5,7 +5,7 @@ from typing import get_args
 
 from pydantic import JsonValue
 
-from cabbage_agents.gates import objections
+from cabbage_agents.gates import CORRECTNESS, objections
 from cabbage_agents.state import Search, State
 from cabbage_agents.steps import Draft, ImageVerdict, Step
 from cabbage_contracts.calls import Message, Prompt
@@ -19,6 +19,13 @@ NO_TOOL = "none"
 Fields = dict[str, tuple[str, dict[str, JsonValue]]]
 
 _TEXT: dict[str, JsonValue] = {"type": "string"}
+_RATING: dict[str, JsonValue] = {"type": "integer", "enum": [1, 2, 3, 4, 5]}
+_CORRECTNESS: Fields = {
+    f"{CORRECTNESS}_rating": (
+        "Is its answer right? From 1 (surely wrong) through 3 (can't tell) to 5 (surely right).",
+        _RATING,
+    )
+}
 _LONGEST_DRAFT = 20_000
 _ANSWER_FORMS = {
     "choice": "The letter of the one right option.",
@@ -35,8 +42,16 @@ def brief_for(team: TeamSpec, case: Case, state: State, step: Step) -> Prompt:
     if step.kind == "reflect":
         return _for_the_reflector(team, case, state)
     if step.kind == "review":
-        return _for_the_improver(team, case, state)
+        return _for_the_improver(team, case, state, _CORRECTNESS | _ratings(team.approval))
     return _for_an_answerer(team, case, state, step)
+
+
+def is_brief_for(prompt: Prompt, team: TeamSpec, case: Case, state: State, step: Step) -> bool:
+    """Whether the reply to a recorded prompt can stand for a step."""
+    if prompt == brief_for(team, case, state, step):
+        return True
+    # A review that was asked only for the weighted ratings is not paid for again: those have a veto too.
+    return step.kind == "review" and prompt == _for_the_improver(team, case, state, _ratings(team.approval))
 
 
 def _for_the_retriever(team: TeamSpec, case: Case, state: State) -> Prompt:
@@ -99,7 +114,7 @@ def _for_an_answerer(team: TeamSpec, case: Case, state: State, step: Step) -> Pr
     return _prompt(team, [prompts["answerer"], stance], case, material, fields)
 
 
-def _for_the_improver(team: TeamSpec, case: Case, state: State) -> Prompt:
+def _for_the_improver(team: TeamSpec, case: Case, state: State, ratings: Fields) -> Prompt:
     draft, verdicts = state.draft_of(state.rounds[-1]), get_args(ImageVerdict)
     assert draft
     fields: Fields = {}
@@ -109,7 +124,7 @@ def _for_the_improver(team: TeamSpec, case: Case, state: State) -> Prompt:
     fields["guidance"] = ("What a better draft would change, if anything.", _TEXT)
     form = f"The answer was to be: {_ANSWER_FORMS[case.kind]}"
     material = [_evidence(state.evidence), form, _draft("The draft", case, draft)]
-    return _prompt(team, [team.prompts["improver"]], case, material, fields | _ratings(team.approval))
+    return _prompt(team, [team.prompts["improver"]], case, material, fields | ratings)
 
 
 def _prompt(
@@ -177,10 +192,9 @@ def _passages(passages: Mapping[str, Passage]) -> str:
 
 def _draft(heading: str, case: Case, draft: Draft) -> str:
     lines = [f"Image {n}: {shows or '(nothing said)'}" for n, shows in enumerate(draft.images, 1)]
-    lines += [
-        f"Reasoning: {draft.reasoning}",
-        *[f"Cites: {', '.join(draft.citations)}"] * bool(draft.citations),
-    ]
+    lines.append(f"Reasoning: {draft.reasoning}")
+    if draft.citations:
+        lines.append(f"Cites: {', '.join(draft.citations)}")
     texts = (
         [f"{letter} ({case.options[LETTERS.index(letter)]})" for letter in draft.gist] if case.options else []
     )
@@ -189,9 +203,9 @@ def _draft(heading: str, case: Case, draft: Draft) -> str:
 
 
 def _ratings(gate: Gate) -> Fields:
-    scale: dict[str, JsonValue] = {"type": "integer", "enum": [1, 2, 3, 4, 5]}
     return {
-        f"{c.name}_rating": (f"{c.question} From 1 (not at all) to 5 (fully).", scale) for c in gate.criteria
+        f"{c.name}_rating": (f"{c.question} From 1 (not at all) to 5 (fully).", _RATING)
+        for c in gate.criteria
     }
 
 

@@ -1,12 +1,13 @@
 """From a step's event to its fact. What can't be read is a fact too, and nothing is guessed."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import get_args
 
 from cabbage_agents.briefs import NO_TOOL
 from cabbage_agents.citations import cited_in, keeping, listed_in
-from cabbage_agents.gates import weighted
+from cabbage_agents.gates import CORRECTNESS, vetoed, weighted
 from cabbage_agents.state import State
 from cabbage_agents.steps import (
     Draft,
@@ -61,9 +62,11 @@ def fact_of(team: TeamSpec, case: Case, state: State, step: Step, event: AgentRe
 def _reflected(team: TeamSpec, state: State, reply: Reply) -> Reflected:
     said, found = _fields(reply, f"{team.evidence.criteria[0].name}_rating"), state.searches[-1].found
     assert found
-    labels = {number for item in _items(said.get("keep")) for number in _PASSAGE.findall(item)}
+    labels = {number for item in _items(said.get("keep")) for number in _PASSAGE.findall(_plain(item))}
     kept = tuple(place for place in range(len(found.passages)) if str(place + 1) in labels)
-    return Reflected(_score(team.evidence, said), kept, _text(said, "feedback"))
+    ratings = _ratings(said)
+    vetoes = vetoed(team.evidence.vetoes, ratings)
+    return Reflected(_score(team.evidence, ratings), kept, _text(said, "feedback"), vetoes)
 
 
 def _reviewed(team: TeamSpec, case: Case, reply: Reply) -> Reviewed:
@@ -72,7 +75,12 @@ def _reviewed(team: TeamSpec, case: Case, reply: Reply) -> Reviewed:
         (_text(said, f"image_{n}"), _verdict(_text(said, f"image_{n}_is")))
         for n in range(1, len(case.images) + 1)
     )
-    return Reviewed(_score(team.approval, said), images, _text(said, "guidance"))
+    ratings = _ratings(said)
+    # Something other than a rating may be a "no" in any language, so it approves nothing.
+    is_unclear = f"{CORRECTNESS}_rating" in said and CORRECTNESS not in ratings
+    score = None if is_unclear else _score(team.approval, ratings)
+    vetoes = vetoed({CORRECTNESS, *team.approval.vetoes}, ratings)
+    return Reviewed(score, images, _text(said, "guidance"), vetoes)
 
 
 def _draft(case: Case, step: Step, reply: Reply) -> Draft | None:
@@ -93,7 +101,7 @@ def _draft(case: Case, step: Step, reply: Reply) -> Draft | None:
 
 
 def _verdict(text: str) -> ImageVerdict | None:
-    words = text.lower().replace("_", " ").lstrip(" \"'*")
+    words = _plain(text).lower().replace("_", " ").lstrip(" \"'*")
     return next((verdict for verdict in _VERDICTS if words.startswith(verdict)), None)
 
 
@@ -115,10 +123,16 @@ def _items(value: object) -> list[str]:
     return [well_formed(text).strip() for text in texts if isinstance(text, str) and text.strip()]
 
 
-def _score(gate: Gate, said: Said) -> float | None:
-    ratings = {}
-    for criterion in gate.criteria:
-        if not (rating := _RATING.match(_text(said, f"{criterion.name}_rating"))):
-            return None
-        ratings[criterion.name] = float(rating[1])
-    return weighted(gate, ratings)
+def _plain(text: str) -> str:
+    """Write full-width letters, digits and punctuation as ordinary ones."""
+    return unicodedata.normalize("NFKC", text)
+
+
+def _ratings(said: Said) -> dict[str, float]:
+    """Return the ratings that can be read, by criterion."""
+    found = {name: _RATING.match(_plain(_text(said, name))) for name in said if name.endswith("_rating")}
+    return {name.removesuffix("_rating"): float(rating[1]) for name, rating in found.items() if rating}
+
+
+def _score(gate: Gate, ratings: Mapping[str, float]) -> float | None:
+    return weighted(gate, ratings) if all(c.name in ratings for c in gate.criteria) else None

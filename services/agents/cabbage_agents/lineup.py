@@ -11,7 +11,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from cabbage_contracts.calls import ModelSpec
-from cabbage_contracts.teams import DOCUMENTS, DocumentIndex, Gate, Limits, Seat, Share, TeamSpec, Weighted
+from cabbage_contracts.teams import (
+    DOCUMENTS,
+    TEAM_RULES,
+    DocumentIndex,
+    Gate,
+    Limits,
+    Seat,
+    Share,
+    TeamSpec,
+    Weighted,
+)
 from cabbage_infra.errors import InputError, explain
 
 _NAME = re.compile(r"agents(?:-(?P<variant>[^/]*))?/(?P<backbone>.*)", re.DOTALL)
@@ -25,6 +35,7 @@ class _Table(BaseModel):
 class _Criterion(_Table):
     question: str
     weight: float = Field(ge=0)
+    veto: bool = True
 
 
 class _Gate(_Table):
@@ -38,10 +49,14 @@ class _Gate(_Table):
         return self
 
     def spec(self) -> Gate:
-        weighted = (
-            Weighted(name=name, **own.model_dump()) for name, own in self.criteria.items() if own.weight
+        used = {name: own for name, own in self.criteria.items() if own.weight}
+        return Gate(
+            criteria=tuple(
+                Weighted(name=name, question=c.question, weight=c.weight) for name, c in used.items()
+            ),
+            threshold=self.threshold,
+            vetoes=tuple(name for name, own in used.items() if own.veto),
         )
-        return Gate(criteria=tuple(weighted), threshold=self.threshold)
 
 
 class _Settings(_Table):
@@ -104,6 +119,7 @@ class Lineup:
             approval=own.approval.spec(),
             limits=own.limits,
             prompts=own.prompts,
+            rules=TEAM_RULES,
         )
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cabbage_agents.citations import keeping
-from cabbage_agents.gates import objections
+from cabbage_agents.gates import CORRECTNESS, objections
 from cabbage_agents.manager import Stop
 from cabbage_agents.state import Round, State
 from cabbage_agents.steps import Draft, Drafted, Fact, Planned, Reflected, Reviewed, Searched, Step
@@ -18,17 +18,32 @@ _SUMMARY_LENGTH = 300
 def best_draft(case: Case, state: State, stop: Stop) -> Draft | None:
     if state.votes:
         return _elected(case, [vote for vote in state.votes if vote])
-    if not stop.limit:
-        return state.draft_of(state.rounds[-1])
+    return state.draft_of(_best_round(state) if stop.limit else state.rounds[-1])
 
-    def merit(round_: Round) -> tuple[bool, bool, float, int]:
-        draft, review = state.draft_of(round_), round_.review
-        seen = sum(verdict == "accounted for" for _, verdict in review.images) if review else 0
-        score = review.score if review and review.score is not None else -1
-        return bool(draft), bool(draft and not state.false_citations(draft)), score, seen
+
+def _best_round(state: State) -> Round:
+    """Return the round with the best of the drafts that were not approved."""
+    called_wrong = {
+        draft.gist
+        for round_ in state.rounds
+        if (draft := state.draft_of(round_)) and round_.review and CORRECTNESS in round_.review.vetoes
+    }
+
+    def merit(round_: Round) -> tuple[float, ...]:
+        draft, review = state.draft_of(round_), round_.review or Reviewed(None)
+        if draft is None:
+            return ()
+        verdicts = [verdict for _, verdict in review.images]
+        return (
+            draft.gist not in called_wrong,
+            not state.false_citations(draft),
+            not review.vetoes and "contradicted" not in verdicts,
+            -1 if review.score is None else review.score,
+            verdicts.count("accounted for"),
+        )
 
     # Of equals, the later has had more advice.
-    return state.draft_of(max(reversed(state.rounds), key=merit))
+    return max(reversed(state.rounds), key=merit)
 
 
 def outcome_of(
@@ -36,24 +51,32 @@ def outcome_of(
 ) -> TeamOutcome:
     draft = best_draft(case, state, stop) or Draft("", "")
     wanted_more = "retriever" in team.seats and not state.has_enough
-    reached = [
-        ("searches" if len(state.searches) >= team.limits.searches else "calls") * wanted_more,
-        "exchanges" * any(round_.merged and not case.is_long for round_ in state.rounds),
-        stop.limit,
-    ]
-
-    of_the_best = (r for r in reversed(state.rounds) if stop.limit and state.draft_of(r) == draft)
+    reached = []
+    if wanted_more:
+        reached.append("searches" if len(state.searches) >= team.limits.searches else "calls")
+    if not case.is_long and any(round_.merged for round_ in state.rounds):
+        reached.append("exchanges")
+    if stop.limit:
+        reached.append(stop.limit)
     return TeamOutcome(
         approved=not stop.limit if "improver" in team.seats else None,
-        limits=tuple(dict.fromkeys(filter(None, reversed(reached))))[::-1],
+        limits=tuple(dict.fromkeys(reversed(reached)))[::-1],
         answer=keeping(draft.answer, state.evidence) or None,
         reasoning=keeping(draft.reasoning, state.evidence),
         images=tuple(keeping(shows, state.evidence) for shows in draft.images),
-        objections=next((tuple(objections(team, state, round_)) for round_ in of_the_best), ()),
+        objections=_held_against(team, state, _best_round(state)) if stop.limit and draft.answer else (),
         sources={label: state.evidence[label] for label in draft.citations if label in state.evidence},
         evidence=len(state.evidence),
         steps=tuple(notes),
     )
+
+
+def _held_against(team: TeamSpec, state: State, round_: Round) -> tuple[str, ...]:
+    """Return the objections to a round's draft, and the Improver's own words on it."""
+    found = objections(team, state, round_)
+    if round_.review and round_.review.guidance:
+        found.append(f"The Improver said: {round_.review.guidance}")
+    return tuple(found)
 
 
 def as_reply(case: Case, outcome: TeamOutcome) -> str:

@@ -12,17 +12,17 @@ from cabbage_agents.documents import Library
 from cabbage_agents.hearing import fact_of
 from cabbage_agents.manager import Stop, decide
 from cabbage_agents.outcomes import as_reply, best_draft, note_on, outcome_of
+from cabbage_agents.records import stands_for, step_key
 from cabbage_agents.state import State, evolve
 from cabbage_agents.steps import Step
 from cabbage_agents.tools.interface import Query
 from cabbage_agents.tools.toolbox import Toolbox
 from cabbage_contracts import subjects
-from cabbage_contracts.base import digest
 from cabbage_contracts.calls import Reply, Usage
 from cabbage_contracts.codec import UnreadableError
 from cabbage_contracts.events import AgentReplied, AnswerGiven, ToolUsed
 from cabbage_contracts.subjects import Stream
-from cabbage_contracts.teams import DOCUMENTS, Case, StepNote, TeamSpec, day_of
+from cabbage_contracts.teams import DOCUMENTS, TEAM_RULES, Case, StepNote, TeamSpec, day_of
 from cabbage_contracts.work import AskModel
 from cabbage_infra.answering import answering_lane, images_of, patiently
 from cabbage_infra.blobs import BlobStore
@@ -71,6 +71,12 @@ class Agents:
 
     async def _check_equipped(self, team: TeamSpec) -> None:
         """A team that did without would give another answer under the same key."""
+        if team.rules != TEAM_RULES:
+            raise CallError(
+                "setup",
+                f"The team was planned with version {team.rules} of its rules, and this worker has version "
+                f"{TEAM_RULES}. Use one release everywhere, and run the `cabbage run` command again.",
+            )
         if lacking := {seat.name for seat in team.seats.values()} - self.calls.keys():
             raise CallError(
                 "setup", f"This worker doesn't serve {min(lacking)}. Give it the run's config file."
@@ -105,6 +111,8 @@ class _Conference:
             for step, event in zip(steps, events, strict=True):
                 if isinstance(event, BaseException):
                     raise event
+                if isinstance(event, AgentReplied):
+                    self._replies[step.name] = event
                 fact = fact_of(team, case, state, step, event)
                 state, cause = evolve(team, state, step, fact), event.id
                 notes.append(note_on(team, state, step, fact, event))
@@ -112,16 +120,29 @@ class _Conference:
         return self._answer(state, steps, notes, cause)
 
     async def _take(self, step: Step, state: State, cause: str) -> AgentReplied | ToolUsed:
-        bus, key = self.agents.bus, digest("step", self.work.key, step.name)
+        bus, key = self.agents.bus, step_key(self.work.key, step)
+        inherited = await self._inherited(step, state)
+        # Later steps may rest on this answer's own, if the earlier one came with a bundle meanwhile.
+        if inherited and not (await bus.last_raw(subjects.STEPS, subjects.step(key)))[0]:
+            return inherited
         place = {"key": key, "answer_key": self.work.key, "team": self.work.model.name, "step": step.name}
         heading = place | {"id": f"step:{key}", "run": self.work.attempt.run, "cause": cause}
         if step.kind == "search":
             recorded = await recorded_call(bus, subjects.STEPS, subjects.step(key), ToolUsed)
             return recorded or await _first_recorded(bus, subjects.STEPS, await self._search(state, heading))
-        self._replies[step.name] = await self.agents.calls[self.team.seats[step.seat].name].once(
+        return await self.agents.calls[self.team.seats[step.seat].name].once(
             subjects.STEPS, subjects.step(key), AgentReplied, lambda: self._ask(step, state, heading)
         )
-        return self._replies[step.name]
+
+    async def _inherited(self, step: Step, state: State) -> AgentReplied | ToolUsed | None:
+        """Return the step as it was recorded under earlier rules, if it asked the same then."""
+        kind = ToolUsed if step.kind == "search" else AgentReplied
+        for answer_key in self.work.earlier_keys:
+            subject = subjects.step(step_key(answer_key, step))
+            event = await recorded_call(self.agents.bus, subjects.STEPS, subject, kind)
+            if isinstance(event, AgentReplied | ToolUsed) and stands_for(event, self.work, state, step):
+                return event
+        return None
 
     async def _ask(self, step: Step, state: State, heading: Mapping[str, Any]) -> AgentReplied:
         work, model = self.work, self.team.seats[step.seat]

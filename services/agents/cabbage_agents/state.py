@@ -72,7 +72,7 @@ def evolve(team: TeamSpec, state: State, step: Step, fact: Fact) -> State:
         case Reflected():
             search = state.searches[-1]
             assert search.found
-            passes = fact.score is not None and fact.score >= team.evidence.threshold
+            passes = fact.score is not None and fact.score >= team.evidence.threshold and not fact.vetoes
             kept = tuple(search.found.passages[place] for place in fact.kept if passes)
             return _with(state, replace(search, rating=fact, accepted=kept))
         case Drafted() if step.kind == "vote":

@@ -67,6 +67,7 @@ class Reflected:
     score: float | None  # None where the reply was unreadable
     kept: tuple[int, ...] = ()  # places among the passages, from 0
     feedback: str = ""
+    vetoes: tuple[str, ...] = ()  # the criteria that were rated too low for any mean to make up for
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Reviewed:
     score: float | None
     images: tuple[tuple[str, ImageVerdict | None], ...] = ()  # what each shows, and how the draft treats it
     guidance: str = ""
+    vetoes: tuple[str, ...] = ()  # the criteria that were rated too low for any mean to make up for
 
 
 Fact = Planned | Searched | Reflected | Drafted | Reviewed

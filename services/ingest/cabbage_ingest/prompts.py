@@ -53,6 +53,10 @@ def ask(
         failed_before=failed_before,
         team=team,
         case=case,
+        earlier_keys=tuple(
+            digest("answer", prompt, model, slot.repeat, generation, identity, case)
+            for identity in (team.earlier_identities if team else ())
+        ),
     )
 
 

@@ -21,13 +21,14 @@ from sqlalchemy import (
 
 from cabbage_contracts.protocols import RULES, Protocol
 from cabbage_contracts.runs import RunSpec, TaskPlan
-from cabbage_report.tables import answers, calls, questions, scores, steps
+from cabbage_report.tables import answers, calls, questions, scores, step_notes
 
 GROUPS: dict[str, ColumnElement[Any]] = {
     "category": func.coalesce(questions.c.category, "(none)"),
     "type": questions.c.type,
     "image_count": case({count: str(count) for count in range(4)}, value=questions.c.image_count, else_="4+"),
 }
+STREAMED = {"yield_per": 5000}
 _PLACE = ("task", "part", "metric", "judge", "model")
 
 
@@ -56,11 +57,13 @@ class Queries:
     def __init__(self, view: View) -> None:
         self._view = view
         in_task = [questions.c.row.between(view.task.first_row, view.task.rows.stop - 1)] if view.task else []
+        # Under `by` model, the tasks are the groups of one task, so that they can be given equal weights.
+        pooled = view.by == "model"
         # Grouping by a subquery's columns, since Postgres can't match expressions that hold parameters.
         self._questions = (
             select(
-                (literal("all") if view.by == "model" else questions.c.task).label("task"),
-                GROUPS.get(view.by, literal("")).label("part"),
+                (literal("all") if pooled else questions.c.task).label("task"),
+                (questions.c.task if pooled else GROUPS.get(view.by, literal(""))).label("part"),
                 *questions.c["row", "cluster", "type", "chance"],
             )
             .where(questions.c.manifest == view.spec.manifest.digest, *in_task)
@@ -124,8 +127,8 @@ class Queries:
         by_team = answers.c.model.in_(self._view.spec.teams)
         yield given.where(~by_team).outerjoin(calls, calls.c.key == answers.c.key)
         if self._view.spec.teams:
-            with_steps = given.where(by_team).join(steps, steps.c.answer_key == answers.c.key)
-            yield with_steps.join(calls, calls.c.key == steps.c.key)
+            with_steps = given.where(by_team).join(step_notes, step_notes.c.answer_key == answers.c.key)
+            yield with_steps.join(calls, calls.c.key == step_notes.c.key)
 
     def _each_question(self) -> Subquery:
         s = self._scores.c

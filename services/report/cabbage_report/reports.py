@@ -11,7 +11,7 @@ from cabbage_contracts.questions import JUDGED_TYPES
 from cabbage_contracts.runs import RunSpec, Status
 from cabbage_infra.errors import InputError
 from cabbage_report.breakdowns import breakdowns_of, notes_on_breakdowns
-from cabbage_report.leaderboard import leaderboard
+from cabbage_report.leaderboard import Scoreboard, notes_on_judging
 from cabbage_report.notes import halts_of, notes_on
 from cabbage_report.panel_grids import notes_on_panel
 from cabbage_report.panel_results import Agreement, PanelResult
@@ -22,7 +22,7 @@ from cabbage_report.spend import look_ahead_of, notes_on_cost, spend_of, total_o
 from cabbage_report.stopping import notes_on_stopping
 from cabbage_report.tables import answers, quarantine, questions, runs, seals, verdicts
 from cabbage_report.tasks import notes_on_tasks, summaries
-from cabbage_report.teams import ToolUse, notes_on_tools, teams_of, tool_use
+from cabbage_report.teams import ToolUse, notes_on_rules, notes_on_tools, teams_of, tool_use
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,9 @@ def report_on(
 ) -> Report:
     spec = record.spec
     view = View(record.run, spec, protocol or spec.protocol, by, accept_missing or spec.accepted_missing > 0)
-    results = leaderboard(connection, view)
+    by_task = Scoreboard(connection, replace(view, by="task"))
+    results = by_task.results if by == "task" else Scoreboard(connection, view).results
+    overall, recommendation = by_task.overall()
     tasks = summaries(spec)
     breakdowns = breakdowns_of(connection, view) if by == "task" else []
     spend = spend_of(connection, view)
@@ -90,8 +92,7 @@ def report_on(
     teams: tuple[TeamSummary, ...] = ()
     if spec.teams:
         uses = tool_use(connection, record.run)
-        by_task = results if by == "task" else leaderboard(connection, replace(view, by="task"))
-        teams = tuple(teams_of(connection, view, uses, by_task, tasks))
+        teams = tuple(teams_of(connection, view, uses, by_task.results, tasks))
     # The log may call it complete while a result sits in quarantine here.
     if status == "complete" and not spec.accepted_missing and any(result.missing for result in results):
         status = "incomplete"
@@ -99,6 +100,8 @@ def report_on(
         run=record.run,
         status=status,
         results=tuple(results),
+        overall=overall,
+        recommendation=recommendation,
         parent=record.parent,
         protocol=view.protocol,
         rescored=view.protocol != spec.protocol,
@@ -112,7 +115,9 @@ def report_on(
         notes=(
             *notes_on_stopping(spec, status, tasks, look_ahead),
             *notes_on(connection, view, results),
+            *notes_on_judging((result.judge, result.judged_as) for result in results),
             *notes_on_panel(panel, results),
+            *notes_on_rules(spec),
             *notes_on_tools(uses),
             *notes_on_tasks(tasks, imported=spec.imported is not None),
             *[f"Imported answers skipped as invalid: {spec.skipped_answers:,}."] * bool(spec.skipped_answers),

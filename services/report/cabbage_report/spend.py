@@ -10,7 +10,7 @@ from cabbage_contracts.allowances import Price
 from cabbage_report.costs import USAGE, Bill, PriceList, bill_of
 from cabbage_report.queries import View
 from cabbage_report.results import Calls, Spend
-from cabbage_report.tables import answers, calls, judge_replies, steps
+from cabbage_report.tables import answers, calls, judge_replies, step_notes, steps
 from cabbage_report.teams import teams_in
 
 _ROLES = ("retriever", "reflector", "answerer", "improver", "voter")
@@ -88,7 +88,7 @@ def linked_by(view: View) -> ColumnElement[bool]:
     """Selects the calls on which a run's results rest."""
     keys = [answer_keys(view.run), select(judge_replies.c.key).where(judge_replies.c.run == view.run)]
     if view.spec.teams:
-        keys.append(select(steps.c.key).where(steps.c.answer_key.in_(answer_keys(view.run))))
+        keys.append(select(step_notes.c.key).where(step_notes.c.answer_key.in_(answer_keys(view.run))))
     return _without_sums(view, calls.c.key.in_(union_all(*keys)))
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from cabbage_contracts.runs import RunSpec
-from cabbage_contracts.teams import DOCUMENTS
+from cabbage_contracts.teams import DOCUMENTS, TEAM_RULES
 from cabbage_report.costs import Bill, answer_bills
 from cabbage_report.queries import View
 from cabbage_report.results import Result, TaskSummary, TeamScore, TeamSummary
@@ -85,6 +85,15 @@ def teams_of(
                 for r in results
                 if r.model == model and (r.task, r.metric) in headlines
             ),
+        )
+
+
+def notes_on_rules(spec: RunSpec) -> Iterator[str]:
+    reviewed = [name for name in teams_in(spec) if "improver" in spec.teams[name].seats]
+    if earlier := [name for name in reviewed if spec.teams[name].rules < TEAM_RULES]:
+        yield (
+            f"The drafts of {listed(earlier)} were approved before the Improver had a veto. "
+            "The same `cabbage run` command applies it, and reuses the recorded steps."
         )
 
 
