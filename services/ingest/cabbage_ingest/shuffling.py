@@ -2,10 +2,19 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 from cabbage_contracts.base import digest
 from cabbage_contracts.questions import Question
+from cabbage_ingest.pointers.labels import lists_its_options, names_by_label
+from cabbage_ingest.pointers.phrases import covers_the_others, may_close_the_list, names_by_rank
+from cabbage_ingest.pointers.words import words_of
 
+_TELLING_CHARACTERS = 300  # of a question, to know its language by
+# A closing option that matches stays last while the others move. Any other pointer keeps the stored order.
+# Answers are kept by their prompt, so a change to what these patterns match makes users pay again.
 _OTHERS = r"above|previous|preceding|foregoing|others|options|answers|choices|listed|mentioned"
 _COVERS_THE_OTHERS = re.compile(
     rf"\b(all|none|both|neither|any|either)\b.*\b({_OTHERS})\b"
@@ -28,22 +37,59 @@ _NAMES_A_POSITION = re.compile(
 )
 
 
+class _Pointers(NamedTuple):
+    name_places: bool  # as "A and B" does
+    covering: frozenset[int]  # the places of options such as "all of the above"
+
+
 def shown_options(question: Question, seed: int, repeat: int) -> tuple[str, ...]:
     """One seeded permutation, rotated a step for each repeat so that every option moves."""
     options = question.options
     movable = len(options)
     while movable and _COVERS_THE_OTHERS.search(options[movable - 1]):
         movable -= 1
-    # "A and B", or an "all of the above" in the middle, would change its meaning in any other order.
-    if movable < 2 or (any(map(_NAMES_A_POSITION.search, options)) and not _are_orderings(options)):
+    if movable < 2:
         return options
-    if any(map(_COVERS_THE_OTHERS.search, options[:movable])):
+    # "A and B", or an "all of the above" in the middle, would change its meaning in any other order.
+    pointers = _pointers(question.text, options)
+    if pointers.name_places or any(place < movable for place in pointers.covering):
         return options
     salt = digest(seed, question.text, options, [image.original for image in question.images])
     # Sorting by hash, unlike `random.shuffle`, is the same in every Python version.
     order = sorted(options[:movable], key=lambda option: hashlib.sha256((salt + option).encode()).digest())
     step = (repeat - 1) % movable
     return (*order[step:], *order[:step], *options[movable:])
+
+
+def changes_meaning(question: Question, shown: Sequence[str]) -> bool:
+    """Return whether options that were shown in that order may say something else than their author wrote."""
+    options = question.options
+    if tuple(shown) == options or sorted(shown) != sorted(options):
+        return False
+    pointers = _pointers(question.text, options)
+    return pointers.name_places or any(
+        shown[place] != options[place] or {*shown[:place]} != {*options[:place]}
+        for place in pointers.covering
+    )
+
+
+@lru_cache(maxsize=1024)  # a question is shuffled for each model and repeat
+def _pointers(text: str, options: tuple[str, ...]) -> _Pointers:
+    words = [words_of(option) for option in options]
+    by_label = any(map(_NAMES_A_POSITION.search, options)) or names_by_label(words)
+    covering = {
+        place
+        for place, option in enumerate(options)
+        if _COVERS_THE_OTHERS.search(option) or covers_the_others(words[place])
+    }
+    if may_close_the_list(words_of(text[:_TELLING_CHARACTERS]), words):
+        covering.add(len(options) - 1)
+    return _Pointers(
+        (by_label and not _are_orderings(options))
+        or names_by_rank(words)
+        or lists_its_options(text, options),
+        frozenset(covering),
+    )
 
 
 def _are_orderings(options: tuple[str, ...]) -> bool:

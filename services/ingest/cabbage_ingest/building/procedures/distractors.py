@@ -113,5 +113,6 @@ def _fault(step: str, gap: Gap, kept: Sequence[str]) -> str | None:
 
 
 def _stops_the_shuffle(option: str) -> bool:
-    question = Question(id="", type="choice", text="", options=("other", option), answers=(option,))
+    options = ("dig", "sow", option, "weed")
+    question = Question(id="", type="choice", text="", options=options, answers=(option,))
     return shown_options(question, 0, 1) == shown_options(question, 0, 2)

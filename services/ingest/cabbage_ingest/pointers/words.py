@@ -1,0 +1,98 @@
+"""Splits text of any script into words, and says what each word can do in an option."""
+# ruff: noqa: RUF001
+
+import re
+import tomllib
+import unicodedata
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import groupby
+from pathlib import Path
+
+_UNSPACED = ("CJK", "THAI")
+_LETTERS_IN_AN_UNSPACED_WORD = 3
+# Accents of Latin, Greek and Cyrillic, and Arabic's vowel marks. Indic vowel signs are letters, and stay.
+_ACCENT = re.compile("[\u0300-\u036f\u064b-\u065f]")
+_UNDOTTED = str.maketrans("ıłđøɗё", "ildodе")
+_CIRCLED = re.compile("[\u2160-\u217f\u2460-\u24ff\u2776-\u2793]")
+# One token each: a number such as 1.2, 1:2 or 1-2, a formula such as C3, a unit, an elided word such as d',
+# and the initial of a genus, as in B. cinerea.
+_COMPOUND = re.compile(
+    r"(\d+(?:[.:/~–-]\d+)+|[A-Za-z]*\d[A-Za-z\d]*|[°º] ?[CF]"
+    r"|(?<![^\W\d])(?:[A-Z](?:\. ?(?=[a-z]{4})|-(?=[A-Za-z]{2}))|[cdCD]['’](?=\w)))"
+)
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str
+    script: str  # empty for a number or a symbol
+    roles: frozenset[tuple[str, str]]  # each as a language and a key of words.toml
+
+    def has(self, *roles: str, language: str | None = None) -> bool:
+        """Return whether it has one of those roles, in that language or else in any."""
+        return any(role in roles and language in (None, spoken) for spoken, role in self.roles)
+
+
+def words_of(text: str) -> list[Word]:
+    """Return the words of a text. One ends where the script changes, as in `AB都对`."""
+    text = unicodedata.normalize("NFKC", _CIRCLED.sub(r" \g<0> ", text))
+    words: list[Word] = []
+    for place, part in enumerate(_COMPOUND.split(text)):
+        if place % 2:
+            words.append(Word(part, "", _word(part.rstrip("'’"), "").roles))
+            continue
+        for script, run in groupby(part, key=_script):
+            if script:
+                words += (_word(piece, script) for piece in _pieces("".join(run), script))
+    return words
+
+
+@cache
+def known_scripts() -> frozenset[str]:
+    """Return the scripts of the languages that words.toml has."""
+    return frozenset(_script(word[0]) for word in _vocabulary())
+
+
+@lru_cache(maxsize=4096)
+def _script(character: str) -> str:
+    if unicodedata.category(character)[0] not in "LM":
+        return ""
+    name = re.split("[ -]", unicodedata.name(character, "UNNAMED"))[0]
+    # Japanese writes one word in both, and an accent that stands alone is nearly always on a Latin letter.
+    return {"HIRAGANA": "CJK", "COMBINING": "LATIN"}.get(name, name)
+
+
+def _pieces(run: str, script: str) -> list[str]:
+    """Cut a run of letters into words, if its script has no spaces. Unknown words are cut by length."""
+    if script not in _UNSPACED:
+        return [run]
+    return _unspaced_words().findall(run)
+
+
+@cache
+def _unspaced_words() -> re.Pattern[str]:
+    listed = (word for word in _vocabulary() if _script(word[0]) in _UNSPACED)
+    known = "|".join(sorted(listed, key=len, reverse=True))
+    return re.compile(f"{known}|(?:(?!{known}).){{1,{_LETTERS_IN_AN_UNSPACED_WORD}}}")
+
+
+@lru_cache(maxsize=16384)
+def _word(text: str, script: str) -> Word:
+    vocabulary, folded = _vocabulary(), text.casefold().replace("i\u0307", "i")
+    spellings = (folded, *(f"{folded[:end]}*" for end in range(1, min(len(folded), 20) + 1)))
+    return Word(text, script, frozenset(role for each in spellings for role in vocabulary.get(each, ())))
+
+
+@cache
+def _vocabulary() -> dict[str, set[tuple[str, str]]]:
+    vocabulary = defaultdict(set)
+    languages = tomllib.loads(Path(__file__).with_name("words.toml").read_text(encoding="utf-8"))
+    for language, roles in languages.items():
+        for role, listed in roles.items():
+            for word in unicodedata.normalize("NFKC", listed).casefold().split():
+                bare = _ACCENT.sub("", unicodedata.normalize("NFD", word)).translate(_UNDOTTED)
+                for spelling in (word, unicodedata.normalize("NFC", bare)):
+                    vocabulary[spelling].add((language, role))
+    return dict(vocabulary)
