@@ -14,7 +14,7 @@ from cabbage_contracts.calls import ModelSpec
 from cabbage_contracts.runs import Manifest, RunSpec, TaskPlan
 from cabbage_report.comparing.comparison import compare
 from cabbage_report.database import Database
-from cabbage_report.leaderboard import cells_of, ranked, result_of
+from cabbage_report.leaderboard import Scoreboard, cells_of, result_of
 from cabbage_report.queries import View
 from cabbage_report.reports import RunRecord
 
@@ -58,7 +58,7 @@ def main(size: int) -> None:
             with measured("means and intervals"):
                 results = [result_of(*placed) for placed in cells_of(connection, view).items()]
             with measured("ranks"):
-                print([result.rank for result in ranked(connection, view, results)])
+                print([result.rank for result in Scoreboard(connection, view).ranked(results)])
             with measured("compare"):
                 compare(connection, RunRecord(view.run, "", None, spec))
 

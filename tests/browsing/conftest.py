@@ -58,6 +58,11 @@ class Shelf:
             event.model_copy(
                 update={"run": changed.run_id}
                 | {name: digest(changed.run_id, value) for name, value in event if name in keys}
+                | {
+                    name: [digest(changed.run_id, key) for key in value]
+                    for name, value in event
+                    if name == "reply_keys"
+                }
             )
             for event in log
         )

@@ -43,6 +43,10 @@ def check_equals_the_report(shelf, **spec):
             (r.task, r.metric, r.judge, r.model, r.group): (r.mean, r.ci95, r.questions)
             for r in shelf.report(run, by=by).results
         }
+    assert (board.overall, board.recommendation) == (
+        shelf.report(run).overall,
+        shelf.report(run).recommendation,
+    )
     assert Catalogue(shelf.database).leaderboard() == board
     return run
 
@@ -81,16 +85,19 @@ def test_models_of_separate_runs_are_ranked_as_if_they_had_run_together(shelf):
     assert shelf.catalogue.leaderboard(run=together).runs == (together,)
 
 
-def test_other_parameters_prompts_or_an_import_make_another_contestant(shelf):
+def test_other_parameters_or_an_import_make_another_contestant_and_newer_prompts_do_not(shelf):
     shelf.add(QUIZ, GOOD)
     shelf.add(QUIZ, GOOD, spec={"models": (ModelSpec(name="openai/good", max_tokens=9, temperature=1),)})
-    shelf.add(QUIZ, GOOD | POOR, spec={"prompt_version": 2})
+    newer = shelf.add(QUIZ, GOOD | POOR, spec={"prompt_version": 2})
+    shelf.add(QUIZ, GOOD, repeats=2)
     shelf.add(QUIZ, POOR, imported=True, spec={"prompt_version": 2, "imported": "a" * 64})
 
-    assert [(row.model, row.variant) for row in shelf.catalogue.leaderboard().rows] == [
-        ("openai/good", "default temperature, prompts 1"),
-        ("openai/good", "default temperature, prompts 2"),
-        ("openai/good", "temperature 1.0, prompts 1"),
+    rows = shelf.catalogue.leaderboard().rows
+
+    assert [cell.run for cell in rows[0].cells.values()] == [newer]
+    assert [(row.model, row.variant) for row in rows] == [
+        ("openai/good", "default temperature"),
+        ("openai/good", "temperature 1.0"),
         ("openai/poor", "import aaaaaa"),
         ("openai/poor", "no import"),
     ]

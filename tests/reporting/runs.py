@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from cabbage_contracts import events
+from cabbage_contracts.allowances import Allowance, Price
 from cabbage_contracts.base import digest
 from cabbage_contracts.calls import ModelSpec, Prompt, Reply, Usage
 from cabbage_contracts.questions import JUDGED_TYPES, Question
@@ -78,8 +79,23 @@ def stored(url, tasks, models, **run):
         yield found
 
 
-def events_of(tasks, models, *, judges=(), repeats=1, imported=False, cluster=lambda row: row, teams=None):
-    """A model is a function of (row, repeat): true if right, which a judge scores 5, or None if missing."""
+def events_of(
+    tasks,
+    models,
+    *,
+    judges=(),
+    repeats=1,
+    imported=False,
+    cluster=lambda row: row,
+    teams=None,
+    prices=None,
+    verdict=None,
+):
+    """A model is a function of (row, repeat): true if right, which a judge scores 5, or None if missing.
+
+    `prices` are of a million input tokens. `verdict` gives a slot's method, served version and distribution
+    in place of that 5 or 1, or None if the judge fails.
+    """
     plans, planned = [], []
     for each in tasks:
         plan = {name: value for name, value in each.items() if name != "questions"}
@@ -102,7 +118,7 @@ def events_of(tasks, models, *, judges=(), repeats=1, imported=False, cluster=la
         imported=digest("file") if imported else None,
         teams=teams or {},
     )
-    return list(_events(spec, planned, models))
+    return list(_events(spec, planned, models, prices, verdict))
 
 
 @contextmanager
@@ -132,11 +148,12 @@ def _rubric(names):
     return Rubric(name="r", task="", question_step="", expert_step="", candidate_step="", criteria=criteria)
 
 
-def _events(spec, planned, models):
+def _events(spec, planned, models, prices, verdict):
     about = {"id": "e", "run": spec.run_id, "cause": None, "at": datetime(2025, 1, 1, tzinfo=UTC)}
     attempt = Attempt(run=spec.run_id, number=1, pool="shared")
     yield events.RunPlanned(**about, spec=spec, version="0")
-    yield events.AttemptStarted(**about, attempt=attempt)
+    allowance = prices and Allowance(prices={name: Price(input=p, output=0) for name, p in prices.items()})
+    yield events.AttemptStarted(**about, attempt=attempt, allowance=allowance)
     yield events.QuestionsIngested(**about, manifest=spec.manifest.digest, page=0, questions=planned)
     for each in planned:
         for model in spec.models:
@@ -146,10 +163,10 @@ def _events(spec, planned, models):
                     failure = {"failure": "not_given" if spec.imported else "outage", "message": "None."}
                     yield events.WorkFailed(**about, **failure, role="answer", attempt=attempt, slot=slot)
                 else:
-                    yield from _answered(spec, about, model, slot, each.question.type, bool(right))
+                    yield from _answered(spec, about, model, slot, each.question.type, bool(right), verdict)
 
 
-def _answered(spec, about, model, slot, kind, right):
+def _answered(spec, about, model, slot, kind, right, verdict):
     key, metric = digest([spec.run_id, slot.label]), MATCH_METRICS.get(kind)
     usage = Usage() if spec.imported else Usage(input_tokens=10, output_tokens=2)
     yield events.AnswerGiven(
@@ -170,12 +187,25 @@ def _answered(spec, about, model, slot, kind, right):
         metric=metric,
         right=metric and {"paper": right, "reference": right},
     )
-    distribution = (0, 0, 0, 0, 1) if right else (1, 0, 0, 0, 0)
-    for judge in spec.judges if kind in JUDGED_TYPES else ():
+    given = verdict(slot) if verdict else ("logprobs", None, (0, 0, 0, 0, 1) if right else (1, 0, 0, 0, 0))
+    for judge in spec.judges if kind in JUDGED_TYPES and given else ():
+        method, served, distribution = given
+        keys = [digest([key, judge.model.name])] if served else []
+        for reply_key in keys:
+            reply = Reply(text="4", finish="stop", usage=usage, served_model=served)
+            yield events.JudgeReplied(
+                **about, key=reply_key, model=judge.model, prompt=Prompt(messages=()), reply=reply
+            )
         scores = [
-            events.CriterionScore(criterion=name, distribution=distribution, method="logprobs")
+            events.CriterionScore(criterion=name, distribution=distribution, method=method)
             for name in _CRITERIA[kind]
         ]
         yield events.AnswerJudged(
-            **about, slot=slot, judge=judge.model.name, style="full", rubric="r", scores=scores, reply_keys=()
+            **about,
+            slot=slot,
+            judge=judge.model.name,
+            style="full",
+            rubric="r",
+            scores=scores,
+            reply_keys=keys,
         )

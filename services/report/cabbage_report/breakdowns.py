@@ -1,16 +1,13 @@
 """Results by category and by image count, for the tasks whose papers report them so."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import fmean
 
 from sqlalchemy import Connection
 
 from cabbage_contracts.runs import TaskPlan
-from cabbage_report.intervals import Moments
-from cabbage_report.leaderboard import Cell, Place, cells_of, ranked, result_of
-from cabbage_report.queries import GROUPS, Queries, View
+from cabbage_report.leaderboard import Cell, Place, Scoreboard, cells_of, evened_cells, result_of
+from cabbage_report.queries import GROUPS, View
 from cabbage_report.results import UNWEIGHTED_MEAN, Breakdown, TaskSummary
 from cabbage_report.tasks import listed
 
@@ -62,7 +59,7 @@ def _by_one_field(connection: Connection, view: View, task: TaskPlan) -> list[Br
         evened = groups & {*AGMMU_TYPES} if _is_agmmu(task) else groups
         cells |= _unweighted(connection, view, cells, evened)
     unranked = [Breakdown(**vars(result_of(*placed)), by=view.by) for placed in cells.items()]
-    rows = ranked(connection, view, unranked, evened)
+    rows = Scoreboard(connection, view).ranked(unranked, evened)
     places = {kind: place for place, kind in enumerate(AGMMU_TYPES)} if _is_agmmu(task) else {}
     return sorted(rows, key=lambda r: (r.group == UNWEIGHTED_MEAN, places.get(r.group or "", len(places))))
 
@@ -70,36 +67,10 @@ def _by_one_field(connection: Connection, view: View, task: TaskPlan) -> list[Br
 def _unweighted(
     connection: Connection, view: View, cells: dict[Place, Cell], groups: set[str]
 ) -> dict[Place, Cell]:
-    parts = defaultdict(list)
+    means = evened_cells(connection, view, cells, groups, UNWEIGHTED_MEAN)
     for place, cell in cells.items():
-        if place.group in groups:
-            parts[place._replace(group=UNWEIGHTED_MEAN)].append(cell)
-    moments = {
-        Place(row[0], UNWEIGHTED_MEAN, *row[1:4]): Moments(row[4], *map(float, row[5:]))
-        for row in connection.execute(Queries(view).evened_moments(groups))
-    }
-    return {place: _evened(some, moments.get(place)) for place, some in parts.items()}
-
-
-def _evened(parts: Sequence[Cell], moments: Moments | None) -> Cell:
-    """The counts add up, and every figure gives each part the same weight."""
-    chances = [part.chance for part in parts if part.chance is not None]
-    whole = Cell(
-        planned=sum(part.planned for part in parts),
-        answered=sum(part.answered for part in parts),
-        unusable=sum(part.unusable for part in parts),
-        chance=round(fmean(chances), 12) if chances else None,
-    )
-    for part in parts:
-        whole.tokens.update(part.tokens)
-        whole.bill += part.bill
-        whole.letters.update(part.letters)
-        whole.methods.update(part.methods)
-    sizes = [part.moments.size for part in parts if part.moments]
-    # A mean over fewer groups than the other models' would be another figure under the same name.
-    if moments and len(sizes) == len(parts):
-        whole.moments = moments.scaled_to(sum(sizes))
-        for repeat in set.intersection(*(set(part.repeat_sums) for part in parts)):
-            means = [total / count for total, count in (part.repeat_sums[repeat] for part in parts)]
-            whole.repeat_sums[repeat] = [sum(means), len(means)]
-    return whole
+        # A mean over fewer groups than the other models' would be another figure under the same name.
+        if place.group in groups and not cell.moments:
+            mean = place._replace(group=UNWEIGHTED_MEAN)
+            means[mean] = replace(means[mean], moments=None, repeat_sums={})
+    return means

@@ -10,7 +10,7 @@ from itertools import groupby
 
 from cabbage_contracts.protocols import RULES
 from cabbage_report import grid_formats, matrix_formats
-from cabbage_report.grids import Grid, cost_cell, grid_of, spend_cells, tokens_cell
+from cabbage_report.grids import Grid, cost_cell, dollars, grid_of, spend_cells, tokens_cell
 from cabbage_report.matrix import matrices_in, whole_matrix
 from cabbage_report.matrix_text import matrix_lines
 from cabbage_report.panel_grids import panel_grids
@@ -32,10 +32,13 @@ def as_text(report: Report, width: int | None = None, *, matrix: bool = False) -
     if width and len(models) == 1 and not all(table.fits(width) for table in tables):
         lines += wrapped(f"Model: {models.pop()}", width)
         tables = [table.only(table.columns.keys() - {"model", "rank"}) for table in tables]
-    for table in tables:
+    for table in (*tables, *_overall(report, matrix)):
         lines += grid_formats.text_lines(table, width)
     for each in matrices_in(report, matrix):
         lines += ["", *matrix_lines(each, width)]
+    # It comes last, since that is what a long report leaves on the screen.
+    for reason in _reason(report):
+        lines += ["", *wrapped(reason, width)]
     lines += grid_formats.note_lines(report.notes, width)
     if report.seal:
         lines += ["", *wrapped(f"Seal: {report.seal}", width)]
@@ -46,7 +49,9 @@ def as_markdown(report: Report, *, matrix: bool = False) -> str:
     lines = [f"## {markdown(_headline(report))}"]
     if report.seal:
         lines += ["", f"Seal: `{report.seal}`"]
-    for table in _tables(report, matrix):
+    for reason in _reason(report):
+        lines += ["", markdown(reason)]
+    for table in (*_overall(report, matrix), *_tables(report, matrix)):
         lines += grid_formats.markdown_lines(table)
     for each in matrices_in(report, matrix):
         lines += ["", *matrix_formats.markdown_lines(each)]
@@ -57,7 +62,9 @@ def as_latex(report: Report, *, matrix: bool = False) -> str:
     lines = [f"{latex(_headline(report))}\n"]
     if report.seal:
         lines += [rf"{{\footnotesize Seal: \texttt{{{report.seal}}}}}", ""]
-    for table in _tables(report, matrix):
+    for reason in _reason(report):
+        lines += [latex(reason), ""]
+    for table in (*_overall(report, matrix), *_tables(report, matrix)):
         # No page would hold a team's column for every task, or a panel's three means.
         is_wide = table.columns.keys() & {"team", "levelled", "judge A"}
         lines += grid_formats.latex_lines(table, _PAGE_WIDTH if is_wide else None)
@@ -120,6 +127,29 @@ def _headline(report: Report) -> str:
     return f"Run {report.run}: {report.status}{', stopped early' * report.stopped_early} ({', '.join(facts)})"
 
 
+def _reason(report: Report) -> list[str]:
+    """Return the recommendation in words, unless there was never a choice."""
+    return [report.recommendation.reason] if len({result.model for result in report.results}) > 1 else []
+
+
+def _overall(report: Report, matrix: bool) -> list[Grid]:
+    """Return the table of overall scores, unless it would repeat the only other one."""
+    main = {(task.name, metric) for task in report.tasks for metric in task.metrics}
+    if matrix or not report.overall or (len(main) < 2 and not report.panel):
+        return []
+    rows = [
+        {
+            "rank": str(row.rank) if len(report.overall) > 1 else "",
+            "model": row.model,
+            "score": f"{row.score:.3f}",
+            "95% interval": f"{row.ci95[0]:.3f}-{row.ci95[1]:.3f}",
+            "cost of 1,000": "" if row.cost_per_answer is None else dollars(1000 * row.cost_per_answer),
+        }
+        for row in report.overall
+    ]
+    return [grid_of("Overall, from 0 to 1, with each task weighing the same", rows)]
+
+
 def _tables(report: Report, matrix: bool) -> list[Grid]:
     if matrix:
         return []
@@ -146,8 +176,8 @@ def _leaderboards(report: Report) -> list[Grid]:
 
 def _by_task_and_judge(report: Report) -> Iterator[Grid]:
     for task, of_task in groupby(report.results, key=lambda result: result.task):
-        by_judge = sorted(of_task, key=lambda result: result.judge or "")
-        for judge, results in groupby(by_judge, key=lambda result: result.judge):
+        by_judge = sorted(of_task, key=lambda result: result.judge_label or "")
+        for judge, results in groupby(by_judge, key=lambda result: result.judge_label):
             tasks = "All tasks" if report.by == "model" else task
             title = f"{tasks}, scored 1-5 by {judge}" if judge else tasks
             yield grid_of(title, [_cells(report, result) for result in results])

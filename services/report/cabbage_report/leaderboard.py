@@ -1,16 +1,26 @@
-"""The leaderboard's rows."""
+"""A report's rows, their ranks, and its overall scores."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
+from functools import cached_property
+from statistics import fmean
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from sqlalchemy import Connection
 
 from cabbage_report.costs import Bill, answer_bills
 from cabbage_report.intervals import Moments, interval, over_repeats
 from cabbage_report.queries import Queries, View
-from cabbage_report.results import UNWEIGHTED_MEAN, Result
+from cabbage_report.recommendation import Basis, recommend
+from cabbage_report.results import UNWEIGHTED_MEAN, Overall, Recommendation, Result, scale_of
+from cabbage_report.self_judging import own_models
+from cabbage_report.tasks import summaries
+
+# These bring NumPy, which a report on one model and one task doesn't wait for.
+if TYPE_CHECKING:
+    from cabbage_report.comparing.contests import Contest, Heat
+    from cabbage_report.comparing.overall import Column
 
 _R = TypeVar("_R", bound=Result)
 
@@ -37,8 +47,97 @@ class Cell:
     methods: Counter[str] = field(default_factory=Counter)
 
 
-def leaderboard(connection: Connection, view: View) -> list[Result]:
-    return ranked(connection, view, [result_of(*placed) for placed in cells_of(connection, view).items()])
+class Scoreboard:
+    """One view of a run. Each question's scores are read once, and only if something is to be tested."""
+
+    def __init__(self, connection: Connection, view: View) -> None:
+        self._connection, self._view = connection, view
+
+    @cached_property
+    def results(self) -> list[Result]:
+        """The ranked rows."""
+        return self.ranked([result_of(*placed) for placed in cells_of(self._connection, self._view).items()])
+
+    def ranked(self, results: list[_R], evened_groups: Collection[str] = ()) -> list[_R]:
+        """Order the results by mean within each contest. One that lacks answers comes last, with no rank.
+
+        `evened_groups` are those that the unweighted mean is over, if the results have one.
+        """
+        ranks, groups = self._ranks({_place_of(r) for r in results if self._counts(r)}, evened_groups)
+
+        def order(r: Result) -> tuple[object, ...]:
+            return self._view.order_of(*_place_of(r)[:4]), not self._counts(r), -(r.mean or 0), r.model
+
+        return [
+            replace(r, rank=ranks.get(_place_of(r)), judged_as=groups.get(_place_of(r)))
+            for r in sorted(results, key=order)
+        ]
+
+    def overall(self) -> tuple[tuple[Overall, ...], Recommendation]:
+        """Return the overall scores and the recommendation. The view must be by task."""
+        main = {(task.name, metric) for task in summaries(self._view.spec) for metric in task.metrics}
+        results = [result for result in self.results if (result.task, result.metric) in main]
+        if len(results) == 1 and not results[0].missing and (alone := _as_overall(results[0])):
+            return (alone,), recommend([alone], Basis(tasks=[results[0].task]))
+        from cabbage_report.comparing.overall import overall_of
+
+        return overall_of(list(self._columns(results)))
+
+    def _counts(self, result: Result) -> bool:
+        return result.mean is not None and (self._view.accept_missing or not result.missing)
+
+    @cached_property
+    def _contests(self) -> "dict[Heat, Contest]":
+        from cabbage_report.comparing.contests import contests_of
+
+        return contests_of(self._connection, self._view)
+
+    def _ranks(
+        self, places: set[Place], evened_groups: Collection[str]
+    ) -> tuple[dict[Place, int], dict[Place, str | None]]:
+        """Return the ranks of those places, and how every place was judged."""
+        if len(self._view.spec.models) < 2:
+            return dict.fromkeys(places, 1), {}
+        from cabbage_report.comparing.contests import evened
+        from cabbage_report.comparing.paired import ranks
+
+        found: dict[Place, int] = {}
+        groups: dict[Place, str | None] = {}
+        for heat, contest in (
+            self._contests | evened(self._contests, evened_groups, UNWEIGHTED_MEAN)
+        ).items():
+            rivals = [Place(*heat, model.name) for model in self._view.spec.models]
+            counted = [index for index, rival in enumerate(rivals) if rival in places]
+            found |= {rivals[index]: rank for index, rank in ranks(contest.tested(counted), counted).items()}
+            groups |= zip(rivals, contest.judged_as, strict=True)
+        return found, groups
+
+    def _columns(self, results: Iterable[Result]) -> "Iterator[Column]":
+        from cabbage_report.comparing.contests import Heat
+        from cabbage_report.comparing.overall import Column, Entry
+
+        spec = self._view.spec
+        numbers = {model.name: number for number, model in enumerate(spec.models)}
+        by_column: dict[tuple[Heat, str | None], dict[str, Entry]] = defaultdict(dict)
+        for r in results:
+            heat = Heat(*_place_of(r)[:4])
+            by_column[heat, r.judged_as][r.model] = Entry(
+                r,
+                self._contests[heat].scores[numbers[r.model]],
+                complete=self._view.accept_missing or not r.missing,
+                self_judged=r.model in own_models(spec, heat.judge),
+            )
+        for (heat, _), entries in by_column.items():
+            yield Column(heat.task, heat.metric, scale_of(heat.judge), self._contests[heat].clusters, entries)
+
+
+def notes_on_judging(judged: Iterable[tuple[str | None, str | None]]) -> Iterator[str]:
+    """Warn of each judge that has several columns. `judged` has pairs of a judge and its `judged_as`."""
+    for judge in sorted({judge for judge, judged_as in judged if judge and judged_as}):
+        yield (
+            f"The method or served version of {judge} was not the same for all models, so only those that it "
+            "judged alike are compared. `cabbage run --fresh` asks and judges them all anew."
+        )
 
 
 def cells_of(connection: Connection, view: View) -> dict[Place, Cell]:
@@ -73,7 +172,24 @@ def cells_of(connection: Connection, view: View) -> dict[Place, Cell]:
     for (task, group, kind, model), bill in answer_bills(connection, view).items():
         for metric, judge in view.spec.metrics(kind):
             cells[Place(task, group, metric, judge, model)].bill += bill
+    if view.by == "model":
+        return evened_cells(connection, view, planned, {place.group for place in planned}, "")
     return planned
+
+
+def evened_cells(
+    connection: Connection, view: View, cells: dict[Place, Cell], groups: Collection[str], name: str
+) -> dict[Place, Cell]:
+    """Return, for each metric and model, the group `name`, in which each of the `groups` weighs the same."""
+    parts = defaultdict(list)
+    for place, cell in cells.items():
+        if place.group in groups:
+            parts[place._replace(group=name)].append(cell)
+    moments = {
+        Place(row[0], name, *row[1:4]): Moments(row[4], *map(float, row[5:]))
+        for row in connection.execute(Queries(view).evened_moments(groups))
+    }
+    return {place: _evened(some, moments.get(place)) for place, some in parts.items()}
 
 
 def result_of(place: Place, cell: Cell) -> Result:
@@ -85,7 +201,7 @@ def result_of(place: Place, cell: Cell) -> Result:
         metric=place.metric,
         judge=place.judge or None,
         mean=moments.mean if moments else None,
-        ci95=interval(moments, *((1, 5) if place.judge else (0, 1))) if moments else None,
+        ci95=interval(moments, *scale_of(place.judge)) if moments else None,
         planned=cell.planned,
         scored=cell.answered - cell.unusable,
         unusable=cell.unusable,
@@ -101,42 +217,44 @@ def result_of(place: Place, cell: Cell) -> Result:
         cost=cell.bill.cost,
         letters=dict(sorted(cell.letters.items())),
         methods=dict(sorted(cell.methods.items())),
+        clusters=moments.clusters if moments else 0,
     )
 
 
-def ranked(
-    connection: Connection, view: View, results: list[_R], evened_groups: Collection[str] = ()
-) -> list[_R]:
-    """By mean within each contest. A row that lacks answers comes last, and gets no rank.
+def _place_of(r: Result) -> Place:
+    return Place(r.task, r.group or "", r.metric, r.judge or "", r.model)
 
-    `evened_groups` are those that the unweighted mean is over, if the results have one.
-    """
 
-    def counts(result: Result) -> bool:
-        return result.mean is not None and (view.accept_missing or not result.missing)
-
-    def place_of(r: Result) -> Place:
-        return Place(r.task, r.group or "", r.metric, r.judge or "", r.model)
-
-    ranks = _ranks(connection, view, {place_of(r) for r in results if counts(r)}, evened_groups)
-    in_order = sorted(
-        results, key=lambda r: (view.order_of(*place_of(r)[:4]), not counts(r), -(r.mean or 0), r.model)
+def _as_overall(result: Result) -> Overall | None:
+    """Put a result on the overall scale. With no other model or task, there is nothing to weigh or test."""
+    if result.mean is None or result.ci95 is None:
+        return None
+    low, high = result.scale
+    score, lower, upper = (round((value - low) / (high - low), 12) for value in (result.mean, *result.ci95))
+    cost = result.cost_per_answer
+    return Overall(
+        model=result.model, score=score, ci95=(lower, upper), rank=1, cost_per_answer=cost and round(cost, 12)
     )
-    return [replace(r, rank=ranks.get(place_of(r))) for r in in_order]
 
 
-def _ranks(
-    connection: Connection, view: View, places: set[Place], evened_groups: Collection[str]
-) -> dict[Place, int]:
-    if len({place.model for place in places}) < 2:
-        return dict.fromkeys(places, 1)
-    from cabbage_report.comparing.contests import contests_of, evened
-    from cabbage_report.comparing.paired import ranks
-
-    contests = contests_of(connection, view)
-    found: dict[Place, int] = {}
-    for heat, contest in (contests | evened(contests, evened_groups, UNWEIGHTED_MEAN)).items():
-        rivals = [Place(*heat, model.name) for model in view.spec.models]
-        counted = [index for index, rival in enumerate(rivals) if rival in places]
-        found |= {rivals[index]: rank for index, rank in ranks(contest.tested(), counted).items()}
-    return found
+def _evened(parts: Sequence[Cell], moments: Moments | None) -> Cell:
+    """Add up the counts, and give each part that has scores the same weight in every figure."""
+    chances = [part.chance for part in parts if part.chance is not None]
+    whole = Cell(
+        planned=sum(part.planned for part in parts),
+        answered=sum(part.answered for part in parts),
+        unusable=sum(part.unusable for part in parts),
+        chance=round(fmean(chances), 12) if chances else None,
+    )
+    for part in parts:
+        whole.tokens.update(part.tokens)
+        whole.bill += part.bill
+        whole.letters.update(part.letters)
+        whole.methods.update(part.methods)
+    if moments:
+        whole.moments = moments.scaled_to(sum(part.moments.size for part in parts if part.moments))
+        scored = [part for part in parts if part.moments]
+        for repeat in set.intersection(*(set(part.repeat_sums) for part in scored)):
+            means = [total / count for total, count in (part.repeat_sums[repeat] for part in scored)]
+            whole.repeat_sums[repeat] = [sum(means), len(means)]
+    return whole

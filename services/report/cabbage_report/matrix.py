@@ -16,6 +16,7 @@ class Column:
     judge: str | None
     by: str | None
     group: str | None
+    judged_as: str | None
     area: str = field(default="", compare=False)
     # What it holds, its metric, its judge where there are several, and how many questions it has.
     heading: tuple[str, ...] = field(default=(), compare=False)
@@ -131,7 +132,7 @@ def _group_name(result: Breakdown) -> str:
 
 def _matrix(report: Report, title: str, placed: Sequence[_Placed]) -> Matrix:
     rows = {model: Row(model, None, {}) for model in sorted({result.model for result in report.results})}
-    several_judges = len({result.judge for _, _, result in placed if result.judge}) > 1
+    several_judges = len({result.judge_label for _, _, result in placed if result.judge}) > 1
     columns: dict[Column, None] = {}
     # Not rank 1, which every model has that no other is shown to beat.
     highest: dict[tuple[object, ...], float] = {}
@@ -139,7 +140,7 @@ def _matrix(report: Report, title: str, placed: Sequence[_Placed]) -> Matrix:
         if r.rank and r.mean is not None:
             highest[_contest(r)] = max(r.mean, highest.get(_contest(r), r.mean))
     for area, name, r in placed:
-        judge = f"by {r.judge}" if r.judge and several_judges else ""
+        judge = f"by {r.judge_label}" if r.judge and several_judges else ""
         heading = (name, r.metric.replace("_", " "), judge, f"n={r.planned // report.repeats:,}")
         column = Column(*_contest(r), area, heading)
         columns[column] = None
@@ -148,8 +149,8 @@ def _matrix(report: Report, title: str, placed: Sequence[_Placed]) -> Matrix:
     return Matrix(title, tuple(columns), (*rows.values(), *_published(report, columns)), report.repeats)
 
 
-def _contest(r: Result) -> tuple[str, str, str | None, str | None, str | None]:
-    return r.task, r.metric, r.judge, getattr(r, "by", None), r.group
+def _contest(r: Result) -> tuple[str, str, str | None, str | None, str | None, str | None]:
+    return r.task, r.metric, r.judge, getattr(r, "by", None), r.group, r.judged_as
 
 
 def _measured(r: Result, best: bool) -> Figure:

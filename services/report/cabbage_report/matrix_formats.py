@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from cabbage_report.matrix import MISSING, Column, Figure, Matrix
 from cabbage_report.plain_text import latex, markdown, stacked
-from cabbage_report.results import Published
+from cabbage_report.results import Published, judge_label
 
 _UPRIGHT_COLUMNS = 9
 _LATEX_HEADING_WIDTH = 11
@@ -108,7 +108,8 @@ def csv_rows(matrix: Matrix) -> Iterator[dict[str, object]]:
 
 def _csv_name(column: Column) -> str:
     group = f"[{column.by}={column.group}]" if column.by else ""
-    return f"{column.task}{group}:{column.metric}" + (f"@{column.judge}" if column.judge else "")
+    judge = f"@{judge_label(column.judge, column.judged_as)}" if column.judge else ""
+    return f"{column.task}{group}:{column.metric}{judge}"
 
 
 def _csv_values(figure: Figure | None) -> dict[str, object]:

@@ -152,7 +152,11 @@ def _scored(event: events.AnswerScored) -> Iterator[NewRow]:
 def _judged(event: events.AnswerJudged) -> Iterator[NewRow]:
     slot = _slot(event) | {"judge": event.judge}
     prose = {"analysis": event.analysis, "review": event.review}
-    yield tables.verdicts, slot | prose | {"style": event.style, "rubric": event.rubric}
+    reply_key = event.reply_keys[-1] if event.reply_keys else None
+    yield (
+        tables.verdicts,
+        slot | prose | {"style": event.style, "rubric": event.rubric, "reply_key": reply_key},
+    )
     for key in event.reply_keys:
         yield tables.judge_replies, {"run": event.run, "key": key}
     for score in event.scores:

@@ -169,4 +169,4 @@ def _moments(
     each_cluster = select(*place, size.label("size"), total.label("total")).group_by(*place, cluster)
     *keys, size, total = each_cluster.subquery().c
     sums = (func.sum(term) for term in (size, total, size * size, total * total, size * total))
-    return select(*keys, func.count(), *sums).group_by(*keys)
+    return select(*keys, func.count(), *sums, func.max(size)).group_by(*keys)

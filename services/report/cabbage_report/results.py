@@ -15,6 +15,8 @@ class Result:
     """One model's figure for one task and metric. `planned = scored + unusable + missing`.
 
     Tokens and `cost` are those of the answers, whichever run paid, and without the judging.
+    `clusters` counts the independent groups among its `questions`. `judged_as` is None unless the judge's
+    method or served version differs between models. Only results with the same one are ranked together.
     """
 
     model: str
@@ -38,6 +40,53 @@ class Result:
     cost: float | None
     letters: dict[str, int]
     methods: dict[str, int]
+    clusters: int
+    judged_as: str | None = None
+
+    @property
+    def scale(self) -> tuple[int, int]:
+        """The lowest score and the highest."""
+        return scale_of(self.judge)
+
+    @property
+    def cost_per_answer(self) -> float | None:
+        """In US dollars, or None if it is unknown."""
+        answers = self.scored + self.unusable
+        return self.cost / answers if self.cost is not None and answers else None
+
+    @property
+    def judge_label(self) -> str | None:
+        """The judge's name, with how it judged this model if it did not judge all alike."""
+        return judge_label(self.judge, self.judged_as)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overall:
+    """A complete model's mean over the shared tasks, from 0 to 1, with each task weighing the same.
+
+    `cost_per_answer` is in US dollars, on those tasks and without the judging; None if it is unknown.
+    """
+
+    model: str
+    score: float
+    ci95: tuple[float, float]
+    rank: int
+    cost_per_answer: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recommendation:
+    """Which model to choose for the `tasks`. `reason` says so in words, with every qualification.
+
+    `model` is None unless one is shown to be best. Otherwise `tied_with` has the leaders, best first, and
+    `cheapest_tied` is the cheapest of them if all their costs are known.
+    """
+
+    model: str | None
+    tied_with: tuple[str, ...]
+    cheapest_tied: str | None
+    reason: str
+    tasks: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,6 +207,8 @@ class Report:
     run: str
     status: Status
     results: tuple[Result, ...]
+    overall: tuple[Overall, ...]
+    recommendation: Recommendation
     parent: str | None
     protocol: Protocol
     rescored: bool
@@ -194,6 +245,16 @@ class Report:
         from cabbage_report.formats import as_text
 
         return as_text(self)
+
+
+def scale_of(judge: str | None) -> tuple[int, int]:
+    """Return the lowest score and the highest, for a metric that has that judge or none."""
+    return (1, 5) if judge else (0, 1)
+
+
+def judge_label(judge: str | None, judged_as: str | None) -> str | None:
+    """Return a judge's name as tables show it."""
+    return f"{judge} ({judged_as})" if judged_as else judge
 
 
 def _with_lists(value: Any) -> Any:

@@ -11,7 +11,7 @@ from cabbage_report.queries import View
 from cabbage_report.results import JudgeSaving
 from cabbage_report.tables import calls, judge_replies, scores
 
-_AN_ANALYSIS = f'{{"messages":[{{"role":"system","text":"{ANALYSIS_OPENING}'
+IS_ANALYSIS = calls.c.prompt.startswith(f'{{"messages":[{{"role":"system","text":"{ANALYSIS_OPENING}')
 
 
 class _Use(NamedTuple):
@@ -65,7 +65,7 @@ def notes_on_savings(savings: Sequence[JudgeSaving]) -> Iterator[str]:
 
 def _uses(connection: Connection, run: str) -> dict[tuple[str, bool], _Use]:
     """By judge, and by whether they are shared analyses."""
-    is_analysis = case((calls.c.prompt.startswith(_AN_ANALYSIS), 1), else_=0).label("is_analysis")
+    is_analysis = case((IS_ANALYSIS, 1), else_=0).label("is_analysis")
     c = (
         select(is_analysis, *calls.c["model", "input_tokens", "output_tokens", "cached_tokens"])
         .join_from(judge_replies, calls, calls.c.key == judge_replies.c.key)

@@ -168,6 +168,8 @@ verdicts = Table(
     Column("rubric", Text, nullable=False),
     Column("analysis", Text),
     Column("review", Text),
+    # The last reply that it rests on. Null where no judge was asked, and in rows from before this column.
+    Column("reply_key", Text),
 )
 
 judge_replies = Table(

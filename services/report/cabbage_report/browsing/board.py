@@ -1,17 +1,20 @@
 """The leaderboard across runs, from their summaries. docs/leaderboard.md gives the rules."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import fsum
-from statistics import fmean
 
+from cabbage_contracts.protocols import SCORER_VERSION
 from cabbage_report.browsing import identities
 from cabbage_report.browsing.columns import Candidate, ColumnCache, Filled
-from cabbage_report.browsing.editions import editions_in
-from cabbage_report.browsing.shapes import BoardColumn, BoardRow, Leaderboard
+from cabbage_report.browsing.editions import Sitting, editions_in
+from cabbage_report.browsing.shapes import AreaScores, BoardColumn, BoardRow, Edition, Leaderboard
+from cabbage_report.browsing.subjects import linked_clusters
 from cabbage_report.browsing.summary import Summary
+from cabbage_report.comparing.overall import Column, Entry, overall_of
 from cabbage_report.reports import RunRecord
+from cabbage_report.self_judging import own_models
 
 
 def board_of(
@@ -31,11 +34,22 @@ def board_of(
         _row(who, traits[who]["name"], variant, filled)
         for who, variant in identities.variants(traits).items()
     ]
-    columns = _with_variants(filled)
+    main = [each for each in filled if each.column.headline]
+    columns = _for_overall(main, {row.key: row.name for row in rows})
+    overall, recommendation = overall_of(columns)
+    places = {each.model: place for place, each in enumerate(overall)}
+
+    def order(row: BoardRow) -> tuple[int, bool, float, str, str]:
+        return places.get(row.name, len(places)), not row.complete, -row.coverage, row.model, row.variant
+
     used = {cell.run for row in rows for cell in row.cells.values()}
     return Leaderboard(
-        columns=columns,
-        rows=tuple(sorted(rows, key=lambda row: _order(row, columns))),
+        overall=overall,
+        recommendation=recommendation,
+        areas=tuple(_by_area(main, columns)),
+        earlier_scorer=tuple(dict.fromkeys(_only_scored_earlier(found))),
+        columns=_with_variants(filled),
+        rows=tuple(sorted(rows, key=order)),
         editions=tuple(edition for edition, _ in found),
         runs=tuple(record.run for record, _ in runs if record.run in used),
     )
@@ -48,7 +62,12 @@ def _with_variants(filled: Sequence[Filled]) -> tuple[BoardColumn, ...]:
     variants = {
         key: words for some in side_by_side.values() for key, words in identities.variants(some).items()
     }
-    return tuple(replace(each.column, judge_variant=variants[each.column.key]) for each in filled)
+    return tuple(
+        replace(
+            each.column, judge_variant=", ".join(filter(None, (variants[each.column.key], each.judged_as)))
+        )
+        for each in filled
+    )
 
 
 def _row(who: str, model: str, variant: str, filled: Sequence[Filled]) -> BoardRow:
@@ -66,6 +85,7 @@ def _row(who: str, model: str, variant: str, filled: Sequence[Filled]) -> BoardR
         key=who,
         model=model,
         variant=variant,
+        name=f"{model} ({variant})" if variant else model,
         complete=all(cell.complete for cell in cells.values()),
         coverage=1 - sum(r.missing for r in headline) / sum(r.planned for r in headline),
         answers=sum(given),
@@ -74,11 +94,49 @@ def _row(who: str, model: str, variant: str, filled: Sequence[Filled]) -> BoardR
     )
 
 
-def _order(row: BoardRow, columns: Sequence[BoardColumn]) -> tuple[bool, int, float, str, str]:
-    """Means over different tasks say nothing about each other, so rows with more tasks come first."""
-    shares = [
-        (cell.result.mean - column.scale[0]) / (column.scale[1] - column.scale[0])
-        for column in columns
-        if column.headline and (cell := row.cells.get(column.key)) and cell.result.mean is not None
+def _for_overall(filled: Sequence[Filled], names: Mapping[str, str]) -> list[Column]:
+    """Return the columns with their entries under the rows' names, and with clusters that span the runs."""
+
+    def entry(source: Candidate) -> Entry:
+        result = source.entry.result
+        own = own_models(source.sitting.record.spec, result.judge or "")
+        return Entry(result, source.scores, source.complete, result.model in own)
+
+    seen = [
+        list({source.seen.run: source.seen for source in each.sources.values()}.values()) for each in filled
     ]
-    return not row.complete, -len(shares), -fmean(shares or [0]), row.model, row.variant
+    return [
+        Column(
+            each.column.task,
+            each.column.metric,
+            each.column.scale,
+            clusters,
+            {names[who]: entry(source) for who, source in each.sources.items()},
+        )
+        for each, clusters in zip(filled, linked_clusters(seen), strict=True)
+    ]
+
+
+def _by_area(filled: Sequence[Filled], columns: Sequence[Column]) -> Iterator[AreaScores]:
+    by_area = defaultdict(list)
+    for each, column in zip(filled, columns, strict=True):
+        by_area[each.column.area].append(column)
+    if len(by_area) > 1:
+        for area, some in by_area.items():
+            overall, recommendation = overall_of(some)
+            yield AreaScores(area=area, tasks=recommendation.tasks, overall=overall)
+
+
+def _only_scored_earlier(editions: Sequence[tuple[Edition, Sequence[Sitting]]]) -> Iterator[str]:
+    """Yield the runs that have a model on some questions which today's scorer has not scored for it."""
+
+    def entered(sitting: Sitting) -> set[tuple[str, str, str]]:
+        return {(sitting.figures.name, sitting.figures.questions, who) for who in sitting.contestants}
+
+    covered: set[tuple[str, str, str]] = set()
+    # Today's scorer comes first, so that each result names at most one run.
+    for edition, sittings in sorted(editions, key=lambda each: -each[0].scorer_version):
+        for sitting in sittings:
+            if edition.scorer_version < SCORER_VERSION and not entered(sitting) <= covered:
+                yield sitting.record.run
+            covered |= entered(sitting)

@@ -9,8 +9,10 @@ import numpy as np
 from cabbage_report.browsing import identities
 from cabbage_report.browsing.editions import Sitting
 from cabbage_report.browsing.shapes import AnswerFilter, BoardCell, BoardColumn, Edition
+from cabbage_report.browsing.subjects import Seen
 from cabbage_report.browsing.summary import Entry, place_of
-from cabbage_report.comparing.paired import pairwise, ranks
+from cabbage_report.comparing.judging import judged_as
+from cabbage_report.comparing.paired import Floats, pairwise, ranks
 from cabbage_report.tasks import summaries
 
 
@@ -31,11 +33,22 @@ class Candidate:
         return self.sitting.counts(self.heat, self.model)
 
     @property
-    def merit(self) -> tuple[bool, int, int, str]:
-        """A whole result first; then the newest generation, the most answers, and the newest run."""
+    def scores(self) -> Floats:
+        scores: Floats = self.sitting.summary.scores[place_of(self.sitting.number, self.heat)][self.model]
+        return scores
+
+    @property
+    def seen(self) -> Seen:
+        summary, place = self.sitting.summary, place_of(self.sitting.number, self.heat)
+        return Seen(self.sitting.record.run, summary.clusters[place], summary.subjects[place])
+
+    @property
+    def merit(self) -> tuple[bool, int, int, int, str]:
+        """A whole result first; then the newest generation and prompts, most answers, and the newest run."""
         record, result = self.sitting.record, self.entry.result
         generation = max((g.number for g in record.spec.generations if g.model == result.model), default=0)
-        return self.complete, generation, result.planned - result.missing, record.planned_at
+        given = result.planned - result.missing
+        return self.complete, generation, record.spec.prompt_version, given, record.planned_at
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,7 @@ class Filled:
 
     column: BoardColumn
     judge: identities.Traits
+    judged_as: str | None
     sources: dict[str, Candidate]
     cells: dict[str, BoardCell]
 
@@ -72,15 +86,30 @@ def _columns_of(edition: Edition, sittings: Sequence[Sitting]) -> Iterator[Fille
             for model, contestant in enumerate(sitting.contestants):
                 entered[key][contestant].append(Candidate(sitting, number, model))
     area = next((sitting.plan.area for sitting in sittings if sitting.plan.area), None)
-    for key, by_contestant in entered.items():
-        sources = {who: max(found, key=lambda each: each.merit) for who, found in by_contestant.items()}
-        column = _column(key, edition, area, next(iter(sources.values())))
-        places = _ranks(list(sources.values()), column.scale)
-        cells = {
-            who: _cell(source, by_contestant[who], places.get(at))
-            for at, (who, source) in enumerate(sources.items())
-        }
-        yield Filled(column, judges[key], sources, cells)
+    for key, everyone in entered.items():
+        for group, by_contestant in _judged_alike(everyone).items():
+            sources = {who: max(found, key=lambda each: each.merit) for who, found in by_contestant.items()}
+            own_key = identities.key_of(key, group) if group else key
+            column = _column(own_key, edition, area, next(iter(sources.values())))
+            places = _ranks(list(sources.values()), column.scale)
+            cells = {
+                who: _cell(source, by_contestant[who], places.get(at), group)
+                for at, (who, source) in enumerate(sources.items())
+            }
+            yield Filled(column, judges[key], group, sources, cells)
+
+
+def _judged_alike(everyone: dict[str, list[Candidate]]) -> dict[str | None, dict[str, list[Candidate]]]:
+    """Split the contestants' candidates by the method and served version with which they were judged."""
+    entered = [(who, each) for who, found in everyone.items() for each in found]
+    groups: dict[str | None, dict[str, list[Candidate]]] = defaultdict(lambda: defaultdict(list))
+    names = judged_as([each.entry.manners for _, each in entered])
+    whole = {who for who, each in entered if each.complete}
+    for (who, each), name in zip(entered, names, strict=True):
+        # A run that was given up must not make a model incomplete which another run has finished.
+        if name is None or each.complete or who not in whole:
+            groups[name][who].append(each)
+    return groups
 
 
 def _column(key: str, edition: Edition, area: str | None, any_one: Candidate) -> BoardColumn:
@@ -94,29 +123,27 @@ def _column(key: str, edition: Edition, area: str | None, any_one: Candidate) ->
         judge=result.judge,
         judge_variant="",
         headline=any(task.name == edition.task and result.metric in task.metrics for task in summaries(spec)),
-        scale=(1, 5) if result.judge else (0, 1),
+        scale=result.scale,
         questions=any_one.sitting.figures.heats[any_one.heat].questions,
         chance=result.chance,
     )
 
 
 def _ranks(sources: Sequence[Candidate], scale: tuple[int, int]) -> dict[int, int]:
-    """By place in `sources`."""
-    scores, clusters = [], []
-    for source in sources:
-        summary, place = source.sitting.summary, place_of(source.sitting.number, source.heat)
-        scores.append(summary.scores[place][source.model])
-        clusters.append(summary.clusters[place])
-    # Another task of a run can tie questions of this one together. The coarsest clusters claim the least.
-    coarsest = min(clusters, key=lambda each: np.count_nonzero(each == np.arange(len(each))))
+    """Return the ranks by place in `sources`."""
+    # Runs of different releases may cluster the same questions differently. The coarsest claim the least.
+    coarsest = min((source.seen.clusters for source in sources), key=lambda each: len(np.unique(each)))
     ranked = [at for at, each in enumerate(sources) if each.complete and each.entry.result.mean is not None]
-    return ranks(pairwise(np.array(scores), coarsest, scale[1] - scale[0]), ranked)
+    pairs = pairwise(np.array([sources[at].scores for at in ranked]), coarsest, scale[1] - scale[0])
+    return {ranked[at]: rank for at, rank in ranks(pairs, range(len(ranked))).items()}
 
 
-def _cell(source: Candidate, candidates: Sequence[Candidate], rank: int | None) -> BoardCell:
+def _cell(
+    source: Candidate, candidates: Sequence[Candidate], rank: int | None, group: str | None
+) -> BoardCell:
     result = source.entry.result
     return BoardCell(
-        result=replace(result, rank=rank),
+        result=replace(result, rank=rank, judged_as=group),
         complete=source.complete,
         coverage=1 - result.missing / result.planned,
         run=source.sitting.record.run,

@@ -43,7 +43,7 @@ class Sitting:
 def editions_in(
     runs: Sequence[tuple[RunRecord, Summary]], wanted: Collection[str]
 ) -> Iterator[tuple[Edition, list[Sitting]]]:
-    """`runs` are newest first. Unless another is wanted, that with the most finished work is shown."""
+    """`runs` are newest first. Unless another is wanted, the edition with the most merit is shown."""
     by_task: dict[str, dict[str, list[Sitting]]] = defaultdict(lambda: defaultdict(list))
     for record, summary in runs:
         for number, task in enumerate(summary.tasks):
@@ -54,19 +54,20 @@ def editions_in(
     # In the order in which they were first run, so that a new run moves no column.
     for name in dict.fromkeys(task.name for _, summary in reversed(runs) for task in summary.tasks):
         editions = by_task[name]
-        shown = max(editions, key=lambda key: (key in wanted, _finished_work(editions[key])))
+        shown = max(editions, key=lambda key: (key in wanted, _merit(editions[key])))
         for key, sittings in editions.items():
             yield replace(_edition(key, sittings), shown=key == shown), sittings
 
 
-def _finished_work(sittings: Sequence[Sitting]) -> int:
+def _merit(sittings: Sequence[Sitting]) -> tuple[bool, int, int]:
+    """Prefer an edition that some model has finished, then the latest scorer, then the most work."""
     finished = {
         contestant
         for sitting in sittings
         for model, contestant in enumerate(sitting.contestants)
         if all(sitting.counts(heat, model) for heat in range(len(sitting.figures.heats)))
     }
-    return len(finished) * sittings[0].figures.size
+    return bool(finished), sittings[0].record.spec.scorer_version, len(finished) * sittings[0].figures.size
 
 
 def _edition(key: str, sittings: Sequence[Sitting]) -> Edition:
@@ -79,6 +80,7 @@ def _edition(key: str, sittings: Sequence[Sitting]) -> Edition:
         sampled_from=newest.plan.sampled_from or (planned if size < planned else None),
         without=newest.plan.without,
         protocol=newest.record.spec.protocol,
+        scorer_version=newest.record.spec.scorer_version,
         models=len({contestant for sitting in sittings for contestant in sitting.contestants}),
         runs=tuple(sitting.record.run for sitting in sittings),
         shown=False,

@@ -12,12 +12,12 @@ from sqlalchemy import Connection, select
 
 from cabbage_contracts.runs import Manifest
 from cabbage_report.browsing.shapes import NO_GROUP
-from cabbage_report.comparing.contests import STREAMED
-from cabbage_report.queries import GROUPS
+from cabbage_report.queries import GROUPS, STREAMED
 from cabbage_report.tables import questions
 
 _FIELDS = ("task", "type", "category", "difficulty", "image_count")
 _LEVEL_IN_NAME = re.compile(r"(?<![a-z])(?:level|diff)[_-](\d+)")
+Hashes = NDArray[np.uint64]
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class Facets:
         return np.isin(self.codes[field], [at for at, v in enumerate(self.values[field]) if v in wanted])
 
 
-def facets_of(connection: Connection, manifest: Manifest) -> tuple[Facets, NDArray[np.uint64]]:
-    """With them comes a hash of each question, references and images included."""
+def facets_of(connection: Connection, manifest: Manifest) -> tuple[Facets, Hashes, Hashes]:
+    """Return the facets, a hash of each whole question, and a hash of what each question is about."""
     seen: dict[str, dict[str, int]] = {field: {} for field in _FIELDS}
     codes = {field: np.full(manifest.size, -1, np.int32) for field in _FIELDS}
-    prints = np.zeros(manifest.size, np.uint64)
+    prints, subjects = np.zeros((2, manifest.size), np.uint64)
     query = (
         select(*questions.c["row", "task", "type", "body"], GROUPS["category"], GROUPS["image_count"])
         .where(questions.c.manifest == manifest.digest)
@@ -43,11 +43,12 @@ def facets_of(connection: Connection, manifest: Manifest) -> tuple[Facets, NDArr
     )
     for found in connection.execute(query, execution_options=STREAMED):
         row, task, kind, body, category, images = list(found)
-        difficulty = difficulty_of(task, json.loads(body).get("metadata", {}))
+        question = json.loads(body)
+        difficulty = difficulty_of(task, question.get("metadata", {}))
         for field, value in zip(_FIELDS, (task, kind, category, difficulty, images), strict=True):
             codes[field][row] = seen[field].setdefault(value, len(seen[field]))
-        prints[row] = int.from_bytes(blake2b(body.encode(), digest_size=8).digest())
-    return Facets({field: list(values) for field, values in seen.items()}, codes), prints
+        prints[row], subjects[row] = _hash(body), _hash(repr(_subject(question)))
+    return Facets({field: list(values) for field, values in seen.items()}, codes), prints, subjects
 
 
 def difficulty_of(task: str, metadata: dict[str, Any]) -> str:
@@ -63,3 +64,12 @@ def in_reading_order(value: str) -> tuple[bool, float, str]:
     grades = ("easy", "medium", "moderate", "hard")
     place = grades.index(value.lower()) if value.lower() in grades else float("inf")
     return value == NO_GROUP, float(value) if re.fullmatch(r"\d+(\.\d+)?", value) else place, value
+
+
+def _subject(question: dict[str, Any]) -> object:
+    photos = sorted(image["original"] for image in question.get("images", ()))
+    return question.get("cluster") or photos or (question["text"], question["answers"])
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest())

@@ -19,7 +19,6 @@ def key_of(*parts: object) -> str:
 def contestant(spec: RunSpec, model: ModelSpec) -> Traits:
     team = spec.teams.get(model.name)
     return _of_model(model) | {
-        "prompts": spec.prompt_version,
         "team": team and key_of(team.identity)[:6],
         "import": spec.imported and spec.imported[:6],
     }

@@ -10,8 +10,7 @@ from cabbage_contracts.questions import QuestionType
 from cabbage_contracts.runs import RunSpec
 from cabbage_report.browsing.facets import Facets
 from cabbage_report.browsing.shapes import AnswerFilter, Only, Outcome
-from cabbage_report.comparing.contests import STREAMED
-from cabbage_report.queries import Queries, View
+from cabbage_report.queries import STREAMED, Queries, View
 from cabbage_report.tables import answers
 
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)

@@ -14,8 +14,8 @@ import numpy as np
 from sqlalchemy import Connection, delete, select
 
 from cabbage_report.browsing.outcomes import Selected
-from cabbage_report.comparing.contests import STREAMED
 from cabbage_report.database import insert_new
+from cabbage_report.queries import STREAMED
 from cabbage_report.reports import RunRecord
 from cabbage_report.tables import answers, questions, words
 

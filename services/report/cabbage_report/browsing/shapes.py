@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 from cabbage_contracts.protocols import Protocol
-from cabbage_report.results import Result
+from cabbage_report.results import Overall, Recommendation, Result
 
 # `unjudged` is an open answer in a run that has no judge.
 Outcome = Literal["right", "wrong", "unusable", "missing", "unjudged"]
@@ -83,7 +83,7 @@ class AnswerPage:
 
 @dataclass(frozen=True, kw_only=True)
 class Edition:
-    """A task as some runs had it: the same questions under the same protocol."""
+    """A task as some runs had it: the same questions under the same protocol and scorer."""
 
     key: str
     task: str
@@ -91,6 +91,7 @@ class Edition:
     sampled_from: int | None
     without: tuple[str, ...]
     protocol: Protocol
+    scorer_version: int
     models: int
     runs: tuple[str, ...]
     shown: bool
@@ -100,7 +101,8 @@ class Edition:
 class BoardColumn:
     """What models are ranked within. A `headline` metric is the first of its type of question.
 
-    `judge_variant` tells apart judges of one name with other settings or rubrics, and is otherwise empty.
+    `judge_variant` tells apart judges of one name with other settings, rubrics, methods or served
+    versions, and is otherwise empty.
     """
 
     key: str
@@ -148,6 +150,7 @@ class BoardCell:
 class BoardRow:
     """One contestant. `variant` tells apart those with one `model` name, and is otherwise empty.
 
+    `name` has both, as `overall` and `recommendation` give it.
     `cells` are by column key, and lack what it never took. It is `complete` if they all are.
     `cost` is of its `answers`, in US dollars, each once and without the judging; None if any is unknown.
     """
@@ -155,6 +158,7 @@ class BoardRow:
     key: str
     model: str
     variant: str
+    name: str
     complete: bool
     coverage: float
     answers: int
@@ -163,12 +167,27 @@ class BoardRow:
 
 
 @dataclass(frozen=True, kw_only=True)
+class AreaScores:
+    """The overall scores on one area's `tasks` alone."""
+
+    area: str | None
+    tasks: tuple[str, ...]
+    overall: tuple[Overall, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Leaderboard:
-    """Columns are in the order of their areas. Complete rows come first, and the best first among them.
+    """Columns are in the order of their areas. Rows are in that of `overall`, and incomplete ones last.
 
     Of each task one edition is shown. `behind` names large unfinished runs that may have more by now.
+    `areas` is empty unless there are several. `earlier_scorer` names the runs with results that only an
+    earlier scorer has given.
     """
 
+    overall: tuple[Overall, ...]
+    recommendation: Recommendation
+    areas: tuple[AreaScores, ...]
+    earlier_scorer: tuple[str, ...]
     columns: tuple[BoardColumn, ...]
     rows: tuple[BoardRow, ...]
     editions: tuple[Edition, ...]

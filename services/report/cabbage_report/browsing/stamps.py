@@ -24,7 +24,7 @@ from cabbage_report.tables import (
 )
 
 # Raise it with any change to what a summary holds. A new release discards them all anyway.
-_LAYOUT = 2
+_LAYOUT = 3
 
 
 class Counts(NamedTuple):

@@ -32,6 +32,7 @@ def packed(summary: Summary) -> bytes:
         "outcomes": summary.outcomes,
         **{f"scores/{name}": each for name, each in summary.scores.items()},
         **{f"clusters/{name}": each for name, each in summary.clusters.items()},
+        **{f"subjects/{name}": each for name, each in summary.subjects.items()},
         **{f"codes/{name}": each for name, each in summary.facets.codes.items()},
     }
     np.savez_compressed(file := io.BytesIO(), **arrays)
@@ -46,4 +47,5 @@ def _unpacked(stamp: str, body: bytes) -> Summary:
 
         tasks, values = _FIGURES.validate_json(arrays["figures"].tobytes())
         facets = Facets(values, under("codes/"))
-        return Summary(stamp, tasks, under("scores/"), under("clusters/"), facets, arrays["outcomes"])
+        scores, clusters, subjects = map(under, ("scores/", "clusters/", "subjects/"))
+        return Summary(stamp, tasks, scores, clusters, subjects, facets, arrays["outcomes"])

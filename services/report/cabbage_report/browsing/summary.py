@@ -15,14 +15,15 @@ from cabbage_contracts.runs import TaskPlan
 from cabbage_report.browsing.facets import Facets, facets_of, in_reading_order
 from cabbage_report.browsing.outcomes import Outcomes, outcomes_of
 from cabbage_report.browsing.shapes import NO_GROUP, Facet, Slice
-from cabbage_report.comparing.contests import Contest, contests_of
+from cabbage_report.browsing.subjects import Subjects, telling
+from cabbage_report.comparing.contests import Contest, contests_of, score_moments
 from cabbage_report.comparing.paired import Floats, Integers
 from cabbage_report.costs import Bill, answer_bills
-from cabbage_report.intervals import Moments, interval
+from cabbage_report.intervals import interval
 from cabbage_report.leaderboard import Place, cells_of, result_of
 from cabbage_report.queries import View
 from cabbage_report.reports import RunRecord
-from cabbage_report.results import Result
+from cabbage_report.results import Result, scale_of
 from cabbage_report.tables import answers
 
 # A field with more values than this is a label of single questions, and no way to group them.
@@ -31,10 +32,11 @@ _MOST_GROUPS = 50
 
 @dataclass(frozen=True)
 class Entry:
-    """One model in one contest. The result has no rank yet."""
+    """One model in one contest. The result has no rank yet. `manners` tallies how it was judged."""
 
     result: Result
     slices: tuple[Slice, ...]
+    manners: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,13 @@ class TaskFigures:
 
 @dataclass(frozen=True)
 class Summary:
-    """`scores` and `clusters` are by `place_of`, with the questions in an order that every run shares."""
+    """The dicts are by `place_of`, with the questions in an order that every run shares."""
 
     stamp: str
     tasks: tuple[TaskFigures, ...]
     scores: dict[str, Floats]
     clusters: dict[str, Integers]
+    subjects: dict[str, Subjects]
     facets: Facets
     outcomes: Outcomes
 
@@ -78,15 +81,20 @@ def place_of(task: int, heat: int) -> str:
 def summary_of(connection: Connection, record: RunRecord, stamp: str) -> Summary:
     spec = record.spec
     view = View(record.run, spec, spec.protocol, "task", spec.accepted_missing > 0)
-    facets, prints = facets_of(connection, spec.manifest)
+    facets, prints, about = facets_of(connection, spec.manifest)
     results = {place: result_of(place, cell) for place, cell in cells_of(connection, view).items()}
     contests = sorted(contests_of(connection, view).items(), key=lambda each: view.order_of(*each[0]))
     bills: dict[tuple[str, str], Bill] = defaultdict(Bill)
     for (name, _, _, model), bill in answer_bills(connection, view).items():
         bills[name, model] += bill
 
+    cluster_of = np.full(spec.manifest.size, -1)
+    for _, contest in contests:
+        cluster_of[contest.rows] = contest.clusters
+    about = telling(about, cluster_of)
+
     tasks: list[TaskFigures] = []
-    scores, clusters = {}, {}
+    scores, clusters, subjects = {}, {}, {}
     by_task = {
         task.name: [each for each in contests if each[0].task == task.name] for task in spec.manifest.tasks
     }
@@ -95,16 +103,21 @@ def summary_of(connection: Connection, record: RunRecord, stamp: str) -> Summary
         for heat, whole in by_task[task.name]:
             contest = whole.at(np.argsort(prints[whole.rows], kind="stable"))
             place = place_of(len(tasks), len(heats))
-            scores[place], clusters[place] = contest.scores, _renumbered(contest.clusters)
-            slices = _slices(contest, facets, (1, 5) if heat.judge else (0, 1))
+            scores[place], clusters[place], subjects[place] = (
+                contest.scores,
+                contest.clusters,
+                about[contest.rows],
+            )
+            slices = _slices(contest, facets, scale_of(heat.judge))
             found = (results[Place(*heat, model.name)] for model in spec.models)
             size = len(contest.rows) - int(contest.missing.any(axis=0).sum()) * view.accept_missing
-            heats.append(Heat(heat.metric, heat.judge, size, tuple(map(Entry, found, slices))))
+            entries = map(Entry, found, slices, map(dict, contest.tallies))
+            heats.append(Heat(heat.metric, heat.judge, size, tuple(entries)))
         counted = _counted([contest for _, contest in by_task[task.name]], prints, view.accept_missing)
         costs = {model.name: bills[task.name, model.name].cost for model in spec.models}
         tasks.append(TaskFigures(task.name, *counted, tuple(heats), _given(connection, view, task), costs))
     outcomes = outcomes_of(connection, replace(view, accept_missing=False), facets)
-    return Summary(stamp, tuple(tasks), scores, clusters, facets, outcomes)
+    return Summary(stamp, tuple(tasks), scores, clusters, subjects, facets, outcomes)
 
 
 def _given(connection: Connection, view: View, task: TaskPlan) -> dict[str, int]:
@@ -123,26 +136,20 @@ def _counted(contests: list[Contest], prints: NDArray[np.uint64], accept_missing
     return digest(*hashes), len(rows) - len(left_out)
 
 
-def _renumbered(clusters: Integers) -> Integers:
-    """By where each first stands, since a cluster is named after a row of its own run."""
-    _, first, members = np.unique(clusters, return_index=True, return_inverse=True)
-    return first[members].astype(np.int64)
-
-
 def _slices(contest: Contest, facets: Facets, scale: tuple[int, int]) -> list[tuple[Slice, ...]]:
     """For each model."""
     found: list[list[Slice]] = [[] for _ in contest.scores]
     for by, group, part in _parts(contest, facets):
         members = np.unique(part.clusters, return_inverse=True)[1]
         for slices, scores in zip(found, part.scores, strict=True):
-            moments = _moments(scores, members)
+            moments = score_moments(scores, members)
             slices.append(
                 Slice(
                     by=by,
                     group=group,
                     mean=moments.mean if moments else None,
                     ci95=interval(moments, *scale) if moments else None,
-                    questions=int(moments.size) if moments else 0,
+                    questions=round(moments.size) if moments else 0,
                 )
             )
     return [tuple(slices) for slices in found]
@@ -155,12 +162,3 @@ def _parts(contest: Contest, facets: Facets) -> Iterator[tuple[Facet, str, Conte
         if len(groups) <= _MOST_GROUPS and groups.keys() != {"0" if by == "image_count" else NO_GROUP}:
             for group in sorted(groups, key=in_reading_order):
                 yield by, group, contest.at(np.flatnonzero(codes == groups[group]))
-
-
-def _moments(scores: Floats, members: Integers) -> Moments | None:
-    known = ~np.isnan(scores)
-    if not known.any():
-        return None
-    sizes, totals = np.bincount(members[known]), np.bincount(members[known], scores[known])
-    terms = (sizes, totals, sizes * sizes, totals * totals, sizes * totals)
-    return Moments(int(np.count_nonzero(sizes)), *(float(term.sum()) for term in terms))

@@ -6,10 +6,10 @@ from cabbage_contracts.questions import JUDGED_TYPES
 from cabbage_report.comparing.changes import Change
 from cabbage_report.comparing.matching import Matching
 from cabbage_report.comparing.standings import Standing
+from cabbage_report.leaderboard import notes_on_judging
 from cabbage_report.queries import View
+from cabbage_report.recommendation import FEW_CLUSTERS
 from cabbage_report.tasks import listed
-
-_FEW_CLUSTERS = 10
 
 
 def left_out(matched: Matching, first: str, second: str) -> str:
@@ -50,10 +50,11 @@ def notes_on_standings(standings: Sequence[Standing]) -> Iterator[str]:
     for standing in standings:
         unranked |= {standing.entrants[at].name for at in standing.order if at not in standing.ranks}
         for pair in standing.pairs:
-            if pair.difference.clusters < min(_FEW_CLUSTERS, pair.difference.questions):
+            if pair.difference.clusters < min(FEW_CLUSTERS, pair.difference.questions):
                 lumped.add(standing.heat.task)
             if pair.shared_answers:
                 (same if pair.same else partly).add(standing.entrants[pair.a].model)
+    yield from notes_on_judging((s.heat.judge, group) for s in standings for group in s.contest.judged_as)
     if same:
         yield (
             f"Both runs hold the very same answers of {listed(sorted(same))}, so their agreement "
@@ -66,8 +67,8 @@ def notes_on_standings(standings: Sequence[Standing]) -> Iterator[str]:
         )
     if lumped:
         yield (
-            f"Questions that share an image or a whole prompt count as one. In {listed(sorted(lumped))} "
-            f"that leaves fewer than {_FEW_CLUSTERS}, so little can be shown."
+            f"Questions of one cluster count as one. In {listed(sorted(lumped))} "
+            f"that leaves fewer than {FEW_CLUSTERS}, so little can be shown."
         )
     if unranked:
         yield (

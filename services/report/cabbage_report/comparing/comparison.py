@@ -127,12 +127,13 @@ def _chosen(
     ]
 
 
-def _where(standing: Standing) -> dict[str, Any]:
+def _where(standing: Standing, entrant: int) -> dict[str, Any]:
     heat = standing.heat
     return {
         "task": heat.task,
         "metric": heat.metric,
         "judge": heat.judge or None,
+        "judged_as": standing.contest.judged_as[entrant],
         "group": heat.group or None,
     }
 
@@ -143,13 +144,13 @@ def _pair(standing: Standing, pair: Pair) -> dict[str, Any]:
     return {
         "a": a.name,
         "b": b.name,
-        **_where(standing),
+        **_where(standing, pair.a),
         "difference": found.mean,
         "ci95": list(found.ci95),
         "p": found.p,
         "p_raw": found.p_raw,
         "significant": found.significant,
-        "family": standing.family,
+        "family": pair.family,
         "questions": found.questions,
         "clusters": found.clusters,
         "model_a": a.model,
@@ -170,7 +171,7 @@ def _ranks(standing: Standing) -> Iterator[dict[str, Any]]:
             "name": entrant.name,
             "model": entrant.model,
             "run": entrant.run,
-            **_where(standing),
+            **_where(standing, index),
             "rank": standing.ranks.get(index),
             "mean": standing.means[index],
             "questions": int(np.isfinite(standing.contest.scores[index]).sum()),

@@ -8,6 +8,7 @@ from typing import Any
 from cabbage_contracts.questions import LETTERS
 from cabbage_report.comparing.changes import NAMED, shown
 from cabbage_report.grids import Grid, grid_of
+from cabbage_report.results import judge_label
 from cabbage_report.studies.estimates import p_cell
 from cabbage_report.visible_text import visible
 
@@ -28,16 +29,16 @@ def grouped(records: Iterable[_Record], *keys: str) -> dict[tuple[Any, ...], lis
     return groups
 
 
-def title_of(task: str, judge: str | None) -> str:
-    return f"{task}, scored 1-5 by {judge}" if judge else task
+def title_of(task: str, judge: str | None, judged_as: str | None = None) -> str:
+    return f"{task}, scored 1-5 by {judge_label(judge, judged_as)}" if judge else task
 
 
 def tables_of(data: _Record) -> Iterator[Grid]:
     if changes := data["differences"]:
         rows = [row for change in changes for row in _change(change)]
         yield grid_of("What differed", rows, labels=("in", "what", "first", "second"))
-    pairs, tags, tables = grouped(data["pairs"], "task", "judge"), _tags(data), []
-    for place, ranks in grouped(data["ranks"], "task", "judge").items():
+    pairs, tags, tables = grouped(data["pairs"], "task", "judge", "judged_as"), _tags(data), []
+    for place, ranks in grouped(data["ranks"], "task", "judge", "judged_as").items():
         title = title_of(*place)
         tables.append(grid_of(title, [_rank(row, tags) for row in ranks], labels=("group", "as")))
         if place in pairs:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import Connection, select
 
-from cabbage_report.comparing.contests import STREAMED
 from cabbage_report.comparing.paired import Integers
+from cabbage_report.queries import STREAMED
 from cabbage_report.reports import RunRecord
 from cabbage_report.tables import questions
 

@@ -7,9 +7,9 @@ from itertools import combinations
 import numpy as np
 from sqlalchemy import Connection, func, select
 
-from cabbage_report.comparing.contests import STREAMED, Contest, Heat, contests_of
-from cabbage_report.comparing.paired import DIGITS, Difference, Integers, pairwise, ranks
-from cabbage_report.queries import View
+from cabbage_report.comparing.contests import Contest, Heat, contests_of, score_moments
+from cabbage_report.comparing.paired import DIGITS, Difference, Integers, ranks
+from cabbage_report.queries import STREAMED, View
 from cabbage_report.tables import answers
 
 
@@ -25,18 +25,22 @@ class Entrant:
 
 @dataclass(frozen=True)
 class Pair:
-    """`a` and `b` index the entrants. `same` says that both runs hold the very same answers and scores."""
+    """`a` and `b` index the entrants. `family` is how many pairs Holm's correction is over.
+
+    `same` says that both runs hold the very same answers and scores.
+    """
 
     a: int
     b: int
     difference: Difference
+    family: int
     shared_answers: int = 0
     same: bool = False
 
 
 @dataclass(frozen=True)
 class Standing:
-    """`order` lists the entrants by mean, the unranked last. `family` is how many pairs Holm's is over."""
+    """`order` lists the entrants by mean, the unranked last."""
 
     heat: Heat
     entrants: Sequence[Entrant]
@@ -45,7 +49,6 @@ class Standing:
     ranks: dict[int, int]
     order: Sequence[int]
     pairs: Sequence[Pair]
-    family: int
 
 
 def standings_in(connection: Connection, view: View) -> Iterator[Standing]:
@@ -103,28 +106,28 @@ def _standing(
     twins: dict[int, int],
 ) -> Standing:
     """A twin is an entrant over again. It would count twice in ranks, so it only meets its original."""
-    scores = contest.scores
-    means = [None if np.isnan(own).all() else round(float(np.nanmean(own)), DIGITS) for own in scores]
+    scores, members = contest.scores, np.unique(contest.clusters, return_inverse=True)[1]
+    means = [m.mean if (m := score_moments(own, members, contest.strata)) else None for own in scores]
     rivals = [index for index in range(len(entrants)) if index not in twins]
-    tested = {
-        (rivals[a], rivals[b]): difference
-        for (a, b), difference in replace(contest, scores=scores[rivals]).tested().items()
-    }
     whole = [
         at for at in rivals if means[at] is not None and (accept_missing or not contest.missing[at].any())
     ]
+    # The ranked models are a family of their own, so that one which lacks answers changes no rank.
+    families = [*(contest.families(rivals) if whole != rivals else ()), *contest.families(whole)]
+    tested = {pair: found for family in families for pair, found in family.items()}
+    sizes = {pair: len(family) for family in families for pair in family}
     places = ranks(tested, whole)
     order = sorted(rivals, key=lambda at: (at not in places, -(means[at] or 0), entrants[at].name))
     pairs = []
     for a, b in combinations(order, 2):
         # Between two runs, the first run's model is `a`, as on the command line.
         a, b = (a, b) if entrants[a].run == entrants[b].run else sorted((a, b))
-        if found := tested.get((min(a, b), max(a, b))):
-            pairs.append(Pair(a, b, found if a < b else found.reversed(), shared.get((a, b), 0)))
+        if found := tested.get(key := (min(a, b), max(a, b))):
+            pairs.append(Pair(a, b, found if a < b else found.reversed(), sizes[key], shared.get((a, b), 0)))
     for b, a in twins.items():
-        for difference in pairwise(scores[[a, b]], contest.clusters, contest.span).values():
-            pairs.append(Pair(a, b, difference, shared[a, b], same=True))
-    return Standing(heat, entrants, contest, means, places, order, pairs, len(tested))
+        for difference in contest.tested([a, b]).values():
+            pairs.append(Pair(a, b, difference, len(tested), shared[a, b], same=True))
+    return Standing(heat, entrants, contest, means, places, order, pairs)
 
 
 def _joined(one: Contest, other: Contest, only_whole_questions: bool) -> Contest:
@@ -139,7 +142,10 @@ def _joined(one: Contest, other: Contest, only_whole_questions: bool) -> Contest
     scores, missing = np.vstack([one.scores, other.scores]), np.vstack([one.missing, other.missing])
     if only_whole_questions:
         scores[:, missing.any(axis=0)] = np.nan
-    return Contest(one.rows, clusters, scores, missing, one.span)
+    manners = (
+        None if one.manners is None or other.manners is None else np.vstack([one.manners, other.manners])
+    )
+    return Contest(one.rows, clusters, scores, missing, one.span, one.strata, manners)
 
 
 def _shared_answers(connection: Connection, first: View, second: View, model: str) -> Integers:

@@ -4,29 +4,25 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
 
 from cabbage_report.browsing.shapes import BoardColumn, BoardRow, Leaderboard
-from cabbage_report.tasks import listed
-
-_NAMED_AT_MOST = 3
+from cabbage_report.results import Overall
 
 
 @dataclass(frozen=True)
 class Area:
+    """`scores` are by a row's name, best first, and are over the `tasks` that those rows share."""
+
     name: str
     anchor: str
     columns: list[BoardColumn]
+    tasks: Sequence[str]
+    scores: dict[str, Overall]
 
-    def average(self, row: BoardRow) -> float | None:
-        """From 0 to 100, each task counting alike. Only a model with every score has one."""
-        by_task = defaultdict(list)
-        for column in (column for column in self.columns if column.headline):
-            cell = row.cells.get(column.key)
-            if cell is None or not cell.complete or cell.result.mean is None:
-                return None
-            by_task[column.task].append(share_of(cell.result.mean, column.scale))
-        return fmean(map(fmean, by_task.values())) if by_task else None
+    @cached_property
+    def ranks(self) -> Counter[int]:
+        """How many models have each rank."""
+        return _rivalled([score.rank for score in self.scores.values()])
 
 
 @dataclass(frozen=True)
@@ -41,27 +37,31 @@ class BoardView:
 
     @cached_property
     def ranks(self) -> dict[str, Counter[int]]:
-        """By column, how many models have each rank. A model with no rival has none."""
-        found: dict[str, Counter[int]] = {}
-        for key in (column.key for column in self.overall.columns):
-            ranks = [
-                rank for row in self.board.rows if key in row.cells and (rank := row.cells[key].result.rank)
-            ]
-            found[key] = Counter(ranks if len(ranks) > 1 else ())
-        return found
+        """By column, how many models have each rank."""
+        return {
+            key: _rivalled([row.cells[key].result.rank for row in self.board.rows if key in row.cells])
+            for key in (column.key for column in self.overall.columns)
+        }
 
-    def places(self, row: BoardRow, area: Area) -> list[int]:
-        taken = (c.key for c in area.columns if c.headline and c.key in row.cells and self.ranks[c.key])
-        return [rank for key in taken if (rank := row.cells[key].result.rank)]
+    @property
+    def has_overview(self) -> bool:
+        """Whether the overall scores say more than one column does."""
+        return sum(column.headline for column in self.overall.columns) > 1
+
+    def cost(self, row: BoardRow) -> float | None:
+        """Return the cost of 1,000 answers on the shared tasks, if the row has an overall score."""
+        score = self.overall.scores.get(row.name)
+        return None if score is None or score.cost_per_answer is None else 1000 * score.cost_per_answer
 
     def rows(self, area: Area) -> tuple[list[BoardRow], list[BoardRow]]:
-        """Those that have all their answers in the area, and those that are set apart."""
-        usual = sorted(self.board.rows, key=lambda row: self._merit(row, area), reverse=True)
+        """Return those that have all their answers in the area, and those that are set apart."""
+        places = {name: place for place, name in enumerate(area.scores)}
+        usual = sorted(self.board.rows, key=lambda row: places.get(row.name, len(places)))
         whole: list[BoardRow] = []
         apart: list[BoardRow] = []
         for row in _sorted(usual, self._figure, self.reverse):
             if cells := [row.cells[column.key] for column in area.columns if column.key in row.cells]:
-                (whole if all(cell.complete for cell in cells) else apart).append(row)
+                (whole if row.name in places or all(cell.complete for cell in cells) else apart).append(row)
         return whole, apart
 
     @property
@@ -70,46 +70,19 @@ class BoardView:
             cell.complete and cell.result.missing for row in self.board.rows for cell in row.cells.values()
         )
 
-    @property
-    def lead(self) -> str:
-        contests = [column for column in self.overall.columns if column.headline and self.ranks[column.key]]
-        if not contests:
-            return (
-                "Nothing is ranked yet: that takes two models with all their answers to the same questions."
-            )
-        if all(set(self.ranks[column.key]) == {1} for column in contests):
-            return "No model is clearly better than another: on these questions, the gaps may be chance."
-        firsts = [(self.places(row, self.overall).count(1), row) for row in self.board.rows]
-        most = max(count for count, _ in firsts)
-        names = [
-            row.model + f" ({row.variant})" * bool(row.variant) for count, row in firsts if count == most
-        ]
-        who, alone = (
-            listed(names) if len(names) <= _NAMED_AT_MOST else f"{len(names)} models",
-            len(names) == 1,
-        )
-        if len(contests) == 1:
-            return f"{who} {'ranks first' if alone else 'share first place'} on {contests[0].task}."
-        kind = "tasks" if len({column.task for column in contests}) == len(contests) else "rankings"
-        verb = "ranks" if alone else "each rank"
-        return f"{who} {verb} first, alone or tied, in {most} of {len(contests)} {kind}."
-
-    def _merit(self, row: BoardRow, area: Area) -> tuple[int, float]:
-        parts = self.areas if area is self.overall else [area]
-        return self.places(row, area).count(1), sum(part.average(row) or 0 for part in parts)
-
     def _figure(self, row: BoardRow) -> float | str | None:
         """The lowest comes first."""
         if self.sort == "model":
             return row.model.rpartition("/")[2].casefold()
         if self.sort == "cost":
-            return cost_of_thousand(row.cost, row.answers)
+            return self.cost(row)
         if self.sort in row.cells:
             merit = row.cells[self.sort].result.mean
         elif self.sort == "coverage":
             merit = row.coverage
         else:
-            merit = next((area.average(row) for area in self.areas if area.anchor == self.sort), None)
+            scores = next((a.scores for a in (self.overall, *self.areas) if a.anchor == self.sort), {})
+            merit = scores[row.name].score if row.name in scores else None
         return None if merit is None else -merit
 
 
@@ -121,8 +94,13 @@ def arranged(
     for column in columns:
         by_area[column.area].append(column)
     nameless = "Other tasks" if len(by_area) > 1 else "Scores"
-    areas = [Area(name or nameless, f"area-{at}", some) for at, (name, some) in enumerate(by_area.items(), 1)]
-    return BoardView(board, Area("", "overall", columns), areas, sort, reverse)
+    overall = Area("", "overall", columns, board.recommendation.tasks, _by_name(board.overall))
+    figures = {each.area: (each.tasks, _by_name(each.overall)) for each in board.areas}
+    areas = [
+        Area(name or nameless, f"area-{at}", some, *figures.get(name, (overall.tasks, overall.scores)))
+        for at, (name, some) in enumerate(by_area.items(), 1)
+    ]
+    return BoardView(board, overall, areas, sort, reverse)
 
 
 def share_of(value: float, scale: Sequence[float]) -> float:
@@ -130,8 +108,14 @@ def share_of(value: float, scale: Sequence[float]) -> float:
     return round(100 * min(max((value - scale[0]) / (scale[1] - scale[0]), 0), 1), 2)
 
 
-def cost_of_thousand(cost: float | None, answers: int) -> float | None:
-    return None if cost is None or not answers else 1000 * cost / answers
+def _by_name(scores: Iterable[Overall]) -> dict[str, Overall]:
+    return {score.model: score for score in scores}
+
+
+def _rivalled(ranks: Iterable[int | None]) -> Counter[int]:
+    """Count the ranks. A model with no rival has none."""
+    given = list(filter(None, ranks))
+    return Counter(given if len(given) > 1 else ())
 
 
 def _sorted(

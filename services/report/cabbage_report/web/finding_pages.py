@@ -102,7 +102,7 @@ async def compare(
     # Loaded by now, with the comparison.
     from cabbage_report.comparing.layout import grouped
 
-    contests = grouped(found.data["pairs"], "task", "metric", "judge")
+    contests = grouped(found.data["pairs"], "task", "metric", "judge", "judged_as")
     return page("compare", **context, found=found, contests=contests)
 
 

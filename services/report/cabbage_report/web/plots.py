@@ -9,7 +9,7 @@ from math import ceil, floor, log10
 from cabbage_report.browsing.shapes import NO_GROUP, BoardCell, BoardColumn, BoardRow, Facet, Leaderboard
 from cabbage_report.grids import dollars
 from cabbage_report.plotting import short_names
-from cabbage_report.web.board_view import cost_of_thousand, share_of
+from cabbage_report.web.board_view import share_of
 from cabbage_report.web.links import answers_url
 
 HEIGHT = 260
@@ -142,9 +142,8 @@ def _against_cost(board: Leaderboard, column: BoardColumn) -> CostPlot | None:
     entrants, priced = list(_entrants(board, column)), []
     for series, name, cell in entrants:
         result, url = cell.result, answers_url(cell.run, **cell.selection.parameters())
-        cost = cost_of_thousand(result.cost, result.scored + result.unusable)
-        if cost is not None and result.mean is not None:
-            priced.append((Mark(series, name, result.mean, result.ci95, url), cost))
+        if (cost := result.cost_per_answer) is not None and result.mean is not None:
+            priced.append((Mark(series, name, result.mean, result.ci95, url), 1000 * cost))
     if not priced:
         return None
     ticks, is_log = _cost_ticks([cost for _, cost in priced])

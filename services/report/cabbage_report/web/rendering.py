@@ -10,7 +10,7 @@ from markupsafe import Markup, escape
 
 from cabbage_report.grids import cost_cell, dollars, tokens_cell
 from cabbage_report.web import links, plots
-from cabbage_report.web.board_view import cost_of_thousand, share_of
+from cabbage_report.web.board_view import share_of
 
 STATIC = Path(__file__).with_name("static")
 
@@ -65,8 +65,6 @@ def _environment() -> Environment:
         "words": lambda name: name.replace("_", " "),
     }
     helpers = (links.address, links.answers_url, links.image_url, links.question_url, links.run_url)
-    environment.globals |= {
-        helper.__name__: helper for helper in (*helpers, cost_cell, cost_of_thousand, tokens_cell)
-    }
+    environment.globals |= {helper.__name__: helper for helper in (*helpers, cost_cell, tokens_cell)}
     environment.globals["PLOT_HEIGHT"] = plots.HEIGHT
     return environment

@@ -1,0 +1,88 @@
+"""How often a sole winner is named, on simulated scores: python -m benchmarks.recommendation [TRIALS]"""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cabbage_report.comparing.overall import Column, Entry, overall_of
+from cabbage_report.comparing.paired import Floats
+from cabbage_report.intervals import Moments
+from cabbage_report.leaderboard import Cell, Place, result_of
+
+LEAD = 0.15
+
+
+@dataclass(frozen=True)
+class Design:
+    """`tasks` has each task's number of questions. With `same_subjects`, all ask about the same clusters."""
+
+    tasks: tuple[int, ...]
+    accuracy: float = 0.7
+    repeats: int = 1
+    cluster_size: int = 1
+    same_subjects: bool = False
+
+
+DESIGNS = {
+    "1 task of 200 questions": Design((200,)),
+    "1 task of 30": Design((30,)),
+    "18 tasks of 12": Design((12,) * 18),
+    "tasks of 10, 20, 40 and 400": Design((10, 20, 40, 400)),
+    "4 tasks of 50, 5 repeats": Design((50,) * 4, repeats=5),
+    "4 tasks of 100, clusters of 5": Design((100,) * 4, cluster_size=5),
+    "5 tasks on the same 40 specimens, 3 repeats": Design((120,) * 5, 0.7, 3, 3, same_subjects=True),
+    "4 tasks of 100, accuracy 0.95": Design((100,) * 4, accuracy=0.95),
+}
+
+
+def winners(design: Design, accuracies: Sequence[float], trials: int, seed: int = 0) -> Counter[str | None]:
+    """Count each trial's recommended model. The models are named by their places in `accuracies`."""
+    dice = np.random.default_rng(seed)
+    clusters = [
+        np.arange(size) // design.cluster_size + (0 if design.same_subjects else sum(design.tasks[:number]))
+        for number, size in enumerate(design.tasks)
+    ]
+    # Only a result's being there matters: the test reads the scores.
+    whole = result_of(Place("", "", "accuracy", "", ""), Cell(moments=Moments(1, 1, 1, 1, 1, 1)))
+    found: Counter[str | None] = Counter()
+    for _ in range(trials):
+        chances = _chances(dice, accuracies, sum(design.tasks))
+        columns = []
+        for number, own in enumerate(clusters):
+            scores = dice.binomial(design.repeats, chances[:, own]) / design.repeats
+            entries = {str(model): Entry(whole, row, complete=True) for model, row in enumerate(scores)}
+            columns.append(Column(f"task {number}", "accuracy", (0, 1), own, entries))
+        found[overall_of(columns)[1].model] += 1
+    return found
+
+
+def _chances(dice: np.random.Generator, accuracies: Sequence[float], clusters: int) -> Floats:
+    """Return each model's chance on each cluster. Most are near 0 or 1: a model knows a plant or doesn't.
+
+    Half of the clusters are as hard for one model as for the next, and on the rest each has its own luck.
+    """
+    shape = (len(accuracies), clusters)
+    hardness = np.where(dice.random(clusters) < 0.5, dice.random(clusters), dice.random(shape))
+    means = np.array(accuracies)[:, None]
+    return 0.75 * (hardness < means) + 0.25 * means
+
+
+def main(trials: int) -> None:
+    print(f"Percent of {trials:,} trials in which one of several equal models is the sole winner,")
+    print(f"and of {trials // 5:,} in which a model that leads all others by {LEAD} is.\n")
+    print("| Design | 2 equal | 3 equal | 12 equal | leader of 2 | leader of 3 | leader of 12 |")
+    print("|---|" + "--:|" * 6)
+    for name, design in DESIGNS.items():
+        equal = [winners(design, [design.accuracy] * count, trials) for count in (2, 3, 12)]
+        shares = [1 - found[None] / trials for found in equal]
+        for count in (2, 3, 12):
+            accuracies = [design.accuracy, *[design.accuracy - LEAD] * (count - 1)]
+            shares.append(winners(design, accuracies, trials // 5)["0"] / (trials // 5))
+        print(f"| {name} | {' | '.join(f'{100 * share:.1f}' for share in shares)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 5000)
