@@ -11,6 +11,7 @@ from cabbage_ingest.recognition import task_of_file
 from cabbage_ingest.rows import Notice, Problem, Row
 from cabbage_ingest.tasks import ReadOptions, Task
 
+CASES = Path(__file__).parents[1] / "cases"
 OPEN = {"question": "Which pest?", "answer": "Thrips"}
 CHOICE = OPEN | {"options": ["Aphid", "Thrips", "Mite"]}
 

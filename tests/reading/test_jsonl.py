@@ -33,7 +33,6 @@ def test_encodings_and_line_ends_change_nothing(tmp_path, encoding, newline):
         (b'{"question": "q", "answer": NaN}', "`answer` is missing"),
         (b'{"question": "q", "answer": Infinity}', "put it in quotes"),
         (b'["q", "a"]', "not a JSON object"),
-        (b'{"question": "q", "answer": "a", "x": ' + b"[" * 30 + b"]" * 30 + b"}", "nested more than 20"),
         (b'{"x": ' + b"[" * 200_000 + b"]" * 200_000 + b"}", "nested more than 20"),
         (b'{"question": "' + b"q" * 5_000_000 + b'", "answer": "a"}', "200,000"),
     ],

@@ -120,7 +120,6 @@ def test_accepted_answers_of_a_choice_are_options(tmp_path, answer, accepted, ke
         ({"date": "01/02/2024"}, "YYYY-MM-DD"),
         ({"date": "2024-02-30"}, "YYYY-MM-DD"),
         ({"date": 1717200000000}, "YYYY-MM-DD"),
-        ({"plot": 1, "metadata": {"plot": 2}}, "rename one"),
     ],
 )
 def test_a_bad_row_is_told_its_cause(tmp_path, change, cause):

@@ -1,13 +1,16 @@
 """One decoded value of a row, as text, a list of texts or metadata."""
 
 import math
+import re
+from collections.abc import Iterator
 
 from pydantic import JsonValue
 
 from cabbage_contracts.base import well_formed
-from cabbage_ingest.rows import Embedded
+from cabbage_ingest.rows import Embedded, Unreadable
 
 MAX_DEPTH = 20
+SHEET_ERROR = re.compile(r"#(?:DIV/0!|REF!|VALUE!|NAME\?|NUM!|NULL!|SPILL!|CALC!|N/A)")
 
 
 class BadRowError(Exception):
@@ -42,6 +45,8 @@ def text_of(value: object, field: str) -> str:
         return "" if value != value else str(value)
     if isinstance(value, list | dict) and not value:
         return ""
+    if isinstance(value, Unreadable):
+        raise BadRowError(value.fault)
     if isinstance(value, Embedded):
         raise BadRowError(f"`{field}` holds an image where text belongs; name another column with --map")
     kind = "a list" if isinstance(value, list) else "an object"
@@ -67,16 +72,30 @@ def texts_of(value: object, field: str) -> list[str]:
     ]
 
 
+def is_broken(value: object) -> bool:
+    """Whether a cell is unreadable, or holds a spreadsheet's error as CSV saves it."""
+    return isinstance(value, Unreadable) or (isinstance(value, str) and bool(SHEET_ERROR.fullmatch(value)))
+
+
+def faults_in(value: object, depth: int = 0) -> Iterator[str]:
+    """Yield the faults of the unreadable cells in a value."""
+    if isinstance(value, Unreadable):
+        yield value.fault
+    elif isinstance(value, list | dict) and depth < MAX_DEPTH:
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from faults_in(item, depth + 1)
+
+
 def json_of(value: object, depth: int = 0) -> JsonValue:
-    """A value that every store and export can hold."""
+    """A value that every store and export can hold. What is unreadable, binary or too deep is null."""
     if isinstance(value, Number):
         return _number(value)
     if isinstance(value, str):
         return storable(value)
     if value is None or isinstance(value, bool):
         return value
-    if depth >= MAX_DEPTH:
-        raise BadRowError(f"the row is nested more than {MAX_DEPTH} levels deep; flatten it")
+    if depth >= MAX_DEPTH or isinstance(value, Unreadable | Embedded):
+        return None
     if isinstance(value, dict):
         return {storable(str(key)): json_of(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):

@@ -9,9 +9,10 @@ from typing import NamedTuple
 from cabbage_contracts.base import digest
 from cabbage_contracts.questions import LETTERS
 from cabbage_ingest.cells import BadRowError, quoted, text_of, texts_of
+from cabbage_ingest.image_cells import IMAGE_NAME, is_photo_name
 from cabbage_ingest.option_texts import like_days, like_species, points_at_others, surely_species
 from cabbage_ingest.packed import listed, separators_in, split, unpacked
-from cabbage_ingest.spelling import bare, numbered
+from cabbage_ingest.spelling import bare, is_no_photo_of_the_question, may_name_photos, numbered
 
 # "B. ", "(b)", "2)", "B - " and their full-width forms, but not the start of 1.5, 3:1 or A.I.
 PREFIX = re.compile(
@@ -69,15 +70,15 @@ def options_of(value: object, habits: Callable[[], Habits]) -> Options:
     stripped = _without_prefixes(texts)
     # In column A, the "1." of "1. April" is no label. In column 1, an "A." can only name the same place.
     if not stripped or (labels and stripped.labels[0].isdigit() and stripped.labels != list(options.labels)):
-        return _checked(options)
+        return checked(options)
     if surely_species(texts) or (_may_keep_prefixes(texts) and habits().prefix_lead <= 0):
-        return _checked(options)
-    return _checked(stripped._replace(fillers=fillers))
+        return checked(options)
+    return checked(stripped._replace(fillers=fillers))
 
 
 def verbatim_options(value: object) -> Options:
     texts = texts_of(value, "options")
-    return _checked(Options(texts)) if texts else Options([])
+    return checked(Options(texts)) if texts else Options([])
 
 
 def is_filler(text: str) -> bool:
@@ -90,7 +91,7 @@ def with_distractors(right: list[str], distractors: object, question: str) -> Op
     if not wrong:
         return Options([])
     texts = sorted(right + wrong, key=lambda text: (points_at_others(text), digest(question, text)))
-    return _checked(Options(texts))
+    return checked(Options(texts))
 
 
 def truth_of(text: str, digits: bool = True) -> bool | None:
@@ -120,7 +121,8 @@ def _used(texts: list[str], habits: Callable[[], Habits]) -> int:
     return end + bool(is_single and not habits().pads_with_na)
 
 
-def _checked(options: Options) -> Options:
+def checked(options: Options) -> Options:
+    """Return the options, or refuse them if they are too few, too many or not all different."""
     texts = options.texts
     if not 2 <= len(texts) <= len(LETTERS):
         raise BadRowError(f"a question takes 2 to {len(LETTERS)} options, and this one has {len(texts)}")
@@ -133,13 +135,15 @@ def _checked(options: Options) -> Options:
 
 def _items(value: object) -> tuple[Sequence[object], Sequence[str]]:
     if isinstance(value, list | tuple):
-        if not (value and isinstance(value[0], dict) and all(isinstance(item, dict) for item in value)):
-            return value, ()
-        return _labelled([_entry(item, _LABEL_KEYS) for item in value], [_text_in(item) for item in value])
+        items = [_text_in(item) if isinstance(item, dict) else item for item in value]
+        if not all(isinstance(item, dict) for item in value):
+            return items, ()
+        return _labelled([_entry(item, _LABEL_KEYS) for item in value], items)
     if isinstance(value, dict):
         texts, labels = _entry(value, _TEXT_KEYS), _entry(value, _LABEL_KEYS)
         if not isinstance(texts, list):
-            return _labelled(list(value), list(value.values()))
+            items = [_text_in(item) if isinstance(item, dict) else item for item in value.values()]
+            return _labelled(list(value), items)
         return _labelled(labels, texts) if isinstance(labels, list) else (texts, ())
     text = text_of(value, "options")
     return (_inline(text) or _separated(text)) if text else [], ()
@@ -151,7 +155,18 @@ def _entry(item: dict[str, object], names: Sequence[str]) -> object:
 
 
 def _text_in(item: dict[str, object]) -> object:
-    return _entry(item, _TEXT_KEYS) if any(key.lower() in _TEXT_KEYS for key in item) else item
+    """Return an option's text, with any photo of its own written after it as Markdown does."""
+    text = _entry(item, _TEXT_KEYS)
+    photos = [
+        f"![]({cell})"
+        for key, cells in item.items()
+        for cell in (cells if isinstance(cells, list) else [cells])
+        if isinstance(cell, str) and cell.strip() and cell != text and not is_no_photo_of_the_question(key)
+        if is_photo_name(cell) or (may_name_photos(key) and "/" in cell)
+    ]
+    if photos:
+        return " ".join([text_of(text, "options"), *photos]).strip()
+    return text if any(key.lower() in _TEXT_KEYS for key in item) else item
 
 
 def _labelled(names: Sequence[object], items: Sequence[object]) -> tuple[Sequence[object], Sequence[str]]:
@@ -186,7 +201,7 @@ def _without_prefixes(texts: list[str]) -> Options | None:
         prefix = PREFIX.match(text)
         if not prefix or not (rest := text[prefix.end() :]) or _GOES_ON.match(rest):
             return None
-        if prefix[1].isdigit() and _RUN_ON.match(rest):
+        if (prefix[1].isdigit() and _RUN_ON.match(rest)) or IMAGE_NAME.fullmatch(text, prefix.end(1)):
             return None
         labels.append(label_of(prefix[1]))
         rests.append(rest)

@@ -18,12 +18,15 @@ from cabbage_ingest.spelling import (
     SYNONYM,
     field_meant,
     field_named,
+    may_name_photos,
     numbered,
     same_name,
 )
 
 MAPPABLE = FIELDS | {"distractors"}
 LISTS = frozenset({"options", "distractors", "accepted_answers", "images"})
+# No model sees these and no score hangs on them, so a fault in them is no reason to stop.
+UNSEEN = frozenset({"id", "category", "question_type", "metadata"})
 ABSENT = object()
 
 # Alone, a column "A" or "Answer 1" is no option.
@@ -71,6 +74,15 @@ def is_header(cells: Sequence[str], columns: Mapping[str, str]) -> bool:
         if any(column_in(names, name) is not None for source in sources for name in source.columns)
     }
     return len(found) >= 2 and not found.isdisjoint({"question", "answer", *columns})
+
+
+def is_needed(named: Iterable[str], name: str) -> bool:
+    """Whether a column may decide what is asked or how it is scored. `named` are the columns in flags."""
+    if any(column_in([name], column.strip()) for flag in named for column in (flag, *flag.split(","))):
+        return True
+    if meant := field_meant(name):
+        return meant[0] not in UNSEEN
+    return bool(numbered(name) or may_name_photos(name))
 
 
 def cell_at(record: Record, column: str) -> object:

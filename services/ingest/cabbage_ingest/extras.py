@@ -4,17 +4,18 @@ from typing import NamedTuple
 
 from pydantic import JsonValue
 
-from cabbage_ingest.cells import BadRowError, is_empty, json_of, quoted
+from cabbage_ingest.cells import is_empty, json_of
+from cabbage_ingest.fields import free_name
 from cabbage_ingest.image_cells import holds_image, without_images
 from cabbage_ingest.packed import unpacked
-from cabbage_ingest.rows import Embedded, Record
+from cabbage_ingest.rows import Record
 from cabbage_ingest.spelling import may_give_the_key
 
 
 class Extras(NamedTuple):
     metadata: dict[str, JsonValue]
-    images: list[str | Embedded]
-    withheld: list[str | Embedded]  # the images of columns such as `solution`
+    images: list[object]  # the cells that hold them
+    withheld: list[object]  # those of columns such as `solution`
 
 
 def extras_of(metadata: object, unknown: Record) -> Extras:
@@ -26,9 +27,7 @@ def extras_of(metadata: object, unknown: Record) -> Extras:
     if unknown:
         for name, value in _kept(unknown, extras).items():
             if extras.metadata.setdefault(name, value) != value:
-                raise BadRowError(
-                    f"{quoted(name)} has one value in the row and another in `metadata`; rename one"
-                )
+                extras.metadata[free_name(name, extras.metadata)] = value
     return extras
 
 

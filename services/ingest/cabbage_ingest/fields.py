@@ -1,15 +1,16 @@
 """Sorts a record's cells into the fields of our layout."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import lru_cache
+from itertools import chain, count
 from typing import NamedTuple
 
-from cabbage_ingest.cells import BadRowError, is_empty, quoted, storable
-from cabbage_ingest.columns import ABSENT, LISTS, MAPPABLE, Source, look_up, sources_in
+from cabbage_ingest.cells import BadRowError, is_broken, is_empty, quoted, storable
+from cabbage_ingest.columns import ABSENT, LISTS, MAPPABLE, UNSEEN, Source, look_up, sources_in
 from cabbage_ingest.image_cells import IMAGE_NAME, holds_image
 from cabbage_ingest.packed import unpacked
-from cabbage_ingest.rows import Record
+from cabbage_ingest.rows import Record, Unreadable
 from cabbage_ingest.spelling import (
     FIELDS,
     LAST_RESORT,
@@ -17,13 +18,12 @@ from cabbage_ingest.spelling import (
     bare,
     field_resembled,
     is_further_answer,
+    may_give_the_key,
     may_name_photos,
 )
 
 REQUIRED = ("question", "answer")
 
-# No model sees these and no score hangs on them, so a second column is no reason to stop.
-_FIRST_WINS = frozenset({"id", "category", "question_type"})
 _DOCUMENT = re.compile(r"\.(pdf|docx?|txt|md|html?|csv|tsv|xlsx?|jsonl?|xml|pptx?)\s*$", re.IGNORECASE)
 
 
@@ -36,6 +36,7 @@ class Fields(NamedTuple):
     unknown: Record
     sources: Mapping[str, Source]  # of the fields that were found under another name than ours
     option_columns: int = 0  # how many the table has, filled or not
+    image_labels: tuple[str, ...] = ()  # of numbered image columns, filled or not
 
 
 class Table:
@@ -57,32 +58,35 @@ class Table:
         return {name: look_up(record, name) is not ABSENT for name in names}
 
     def fields_of(self, record: Record) -> Fields:
-        if not self.columns and FIELDS.issuperset(record):
+        if not self.columns and FIELDS.issuperset(record) and all(map(_is_usable, record, record.values())):
             return Fields(record, {}, {})
         values: dict[str, object] = {}
         renamed: dict[str, Source] = {}
         used: set[str] = set()
+        image_labels: tuple[str, ...] = ()
         plan = self._plan(tuple(record))
         for field, sources in plan.items():
             if field == "distractors" and "options" in values:
                 continue
             cells = [(source, _cells(record, field, source)) for source in sources]
             filled = [(source, value) for source, value in cells if not is_empty(value)]
+            filled = [(source, value) for source, value in filled if _is_usable(field, value)]
             used.update(name for source, value in cells if is_empty(value) for name in source.columns)
             if field == "images" and field not in self.columns:
                 filled = _likely_images(filled, record)
             if filled:
                 source, values[field] = _only(field, filled)
                 used.update(source.columns)
+                if field == "images":
+                    image_labels = source.labels
                 if source.rank != OWN:
                     renamed[field] = source
         unknown: dict[str, object] = {}
         for name, value in record.items():
             if name not in used:
-                if (kept := storable(name).strip()) in unknown:
-                    raise _twice(kept)
-                unknown[kept] = value
-        fields = Fields(values, unknown, renamed, len(plan["options"][0].columns) if "options" in plan else 0)
+                unknown[free_name(storable(name).strip(), unknown)] = value
+        option_columns = len(plan["options"][0].columns) if "options" in plan else 0
+        fields = Fields(values, unknown, renamed, option_columns, image_labels)
         self._check_lookalikes(values, unknown, "images" in plan)
         self._check_strays(fields)
         return fields
@@ -99,7 +103,9 @@ class Table:
     def _check_lookalikes(self, values: Record, unknown: Record, has_image_column: bool) -> None:
         for name, value in unknown.items():
             first = value[0] if isinstance(value, list) and value else value
-            is_photo = isinstance(first, str) and bool(IMAGE_NAME.search(first))
+            is_photo = (
+                isinstance(first, str) and bool(IMAGE_NAME.search(first)) and not may_give_the_key(name)
+            )
             is_photo = is_photo or (not has_image_column and may_name_photos(name))
             field = "images" if is_photo else field_resembled(name)
             if field not in LISTS or field in values or field in self.columns or is_empty(value):
@@ -134,6 +140,26 @@ def flag(field: str, columns: Iterable[str]) -> str:
     return f"--map {pair}" if re.fullmatch(r"[\w=,.-]+", pair) else f'--map "{pair}"'
 
 
+def free_name(name: str, taken: Container[str]) -> str:
+    """Return the name, with a number after it if it is taken."""
+    numbered = (f"{name} ({number})" for number in count(2))
+    return next(other for other in chain([name], numbered) if other not in taken)
+
+
+def _is_usable(field: str, value: object) -> bool:
+    """Whether a field can take a cell. An id or a category that is no text goes into the metadata."""
+    if field == "type":  # an object here is a category, but an unreadable cell may have held a type
+        return isinstance(value, Unreadable) or _is_text(value)
+    if field not in UNSEEN or field == "metadata":
+        return True
+    items = value if isinstance(value, list) and field != "id" else [value]
+    return all(_is_text(item) and not is_broken(item) for item in items)
+
+
+def _is_text(value: object) -> bool:
+    return value is None or isinstance(value, str | int | float)
+
+
 def _cells(record: Record, field: str, source: Source) -> object:
     found = (record[name] if name in record else look_up(record, name) for name in source.columns)
     cells = tuple(None if cell is ABSENT else cell for cell in found)
@@ -163,9 +189,9 @@ def _likely_images(filled: list[tuple[Source, object]], record: Record) -> list[
 def _only(field: str, filled: list[tuple[Source, object]]) -> tuple[Source, object]:
     first, value = filled[0]
     for other, other_value in filled[1:]:
-        if other.rank == OWN:
+        if other.rank == OWN and field not in UNSEEN:
             raise _twice(field)
-        if other.rank == first.rank and other_value != value and field not in _FIRST_WINS:
+        if other.rank == first.rank and other_value != value and field not in UNSEEN:
             both = f", or both with {flag(field, first.columns + other.columns)}" if field == "images" else ""
             raise BadTableError(
                 f"{_shown(first)} and {_shown(other)} could each be `{field}`; "

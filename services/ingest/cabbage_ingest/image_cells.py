@@ -6,14 +6,18 @@ from urllib.parse import unquote_to_bytes
 
 from cabbage_ingest.cells import MAX_DEPTH, BadRowError, quoted, text_of
 from cabbage_ingest.packed import unpacked
-from cabbage_ingest.rows import Embedded
+from cabbage_ingest.rows import Binary, Embedded
 
-IMAGE_NAME = re.compile(r"\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf])\s*$", re.IGNORECASE)
+IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf])", re.IGNORECASE)
+IMAGE_NAME = re.compile(rf"{IMAGE_SUFFIX.pattern}\s*$", re.IGNORECASE)
 
 _DATA_URI = re.compile(r"data:([\w.+-]+/[\w.+-]+)?(;[^,]{0,200})?,", re.IGNORECASE)
 _BEFORE_DATA_URI = re.compile(r"[\s|;,](?=data:)", re.IGNORECASE)
 _BASE64_START = re.compile(r"[A-Za-z0-9+/]{32}")
 _SIGNATURE = re.compile(rb"(?s)\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*|....ftyp")
+_UNSUPPORTED_SIGNATURES = (b"\xff\x0a", b"\0\0\0\x0cJXL ", b"\0\0\0\x0cjP  ")  # JPEG XL and JPEG 2000
+_IMAGE_PARTS = ("image", "image_url", "input_image", "image_file")
+_REFERENCE_KEYS = ("bytes", "path", "url", *_IMAGE_PARTS, "source", "src", "data", "value", "file_id")
 _URL = re.compile(r"[a-z][a-z0-9+.-]{1,20}://", re.IGNORECASE)
 
 
@@ -22,7 +26,7 @@ def images_of(value: object, field: str) -> list[str | Embedded]:
     if isinstance(value, tuple):
         return [image for cell in value for image in images_of(cell, field)]
     value = unpacked(value)
-    items = value if isinstance(value, list) else _parts(value) if isinstance(value, str) else [value]
+    items = value if isinstance(value, list) else names_in(value) if isinstance(value, str) else [value]
     return [image for item in items if (image := _image(item, field))]
 
 
@@ -32,10 +36,14 @@ def holds_image(value: object, depth: int = 0) -> bool:
     if isinstance(value, list | tuple | dict):
         items = value.values() if isinstance(value, dict) else value
         return depth < MAX_DEPTH and any(holds_image(item, depth + 1) for item in items)
-    return isinstance(value, Embedded)
+    return isinstance(value, Embedded) and not isinstance(value, Binary)
 
 
-def without_images(value: object, found: list[str | Embedded]) -> object:
+def starts_as_image(data: bytes) -> bool:
+    return bool(_SIGNATURE.match(data)) or data.startswith(_UNSUPPORTED_SIGNATURES)
+
+
+def without_images(value: object, found: list[object]) -> object:
     """What is left of a value, or None, once the images that it holds have moved to `found`."""
     if not holds_image(value):
         return value
@@ -44,11 +52,43 @@ def without_images(value: object, found: list[str | Embedded]) -> object:
         return {key: left for key, item, left in pairs if left is not None or item is None} or None
     if isinstance(value, list | tuple):
         return [left for item in value if (left := without_images(item, found)) is not None] or None
-    found += images_of(value, "images")
+    found.append(value)
     return None
 
 
-def _parts(text: str) -> list[str]:
+def is_photo_name(text: str) -> bool:
+    """Whether a text is the path or URL of an image file. A suffix alone, such as ".tif", is not."""
+    name = file_name_of(text)
+    return "." in name[1:] and bool(IMAGE_NAME.search(name)) and not name.startswith("*") and "\n" not in text
+
+
+def file_name_of(reference: str) -> str:
+    path = re.split("[?#]", reference)[0] if _URL.match(reference) else reference
+    return path.replace("\\", "/").rpartition("/")[2]
+
+
+def is_image_part(item: dict[str, object]) -> bool:
+    """Whether an object is an image in a chat message, such as {"type": "image_url", ...}."""
+    if isinstance(kind := item.get("type"), str):
+        return kind in _IMAGE_PARTS
+    filled = [key for key, value in item.items() if value is not None]
+    return len(filled) == 1 and filled[0] in _IMAGE_PARTS
+
+
+def is_image_object(item: dict[str, object]) -> bool:
+    """Whether an object holds one image and nothing else, as `datasets` or a chat message writes it."""
+    return (bool(item) and item.keys() <= {"bytes", "path", "url"}) or is_image_part(item)
+
+
+def reference_in(item: object, depth: int = 0) -> object:
+    """Return the name or data that an image object holds, or None where it only marks a photo's place."""
+    if not isinstance(item, dict) or depth >= MAX_DEPTH:
+        return item
+    return next((reference_in(item[key], depth + 1) for key in _REFERENCE_KEYS if item.get(key)), None)
+
+
+def names_in(text: str) -> list[str]:
+    """Split a cell of text into the images that it names or holds."""
     text = text.strip()
     if _DATA_URI.match(text):
         return [part.rstrip("|;, \r\n") for part in _BEFORE_DATA_URI.split(text)]
@@ -66,8 +106,8 @@ def _parts(text: str) -> list[str]:
 
 
 def _image(item: object, field: str) -> str | Embedded:
-    if isinstance(item, dict) and item.keys() & {"bytes", "path", "url"}:  # as `datasets` writes an image
-        item = item.get("bytes") or item.get("path") or item.get("url")
+    if isinstance(item, dict) and (item.keys() & {"bytes", "path", "url"} or is_image_part(item)):
+        item = reference_in(item)
     if isinstance(item, Embedded):
         return item
     text = text_of(item, field)

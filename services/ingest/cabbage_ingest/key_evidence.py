@@ -68,6 +68,19 @@ def right_options(
     return [options.texts[place] for place in sorted(readings[ways[0]])], ways[0]
 
 
+def check_key_is_no_order(answers: Sequence[str], options: Sequence[str]) -> None:
+    """Refuse a key that names every option out of turn, since scoring it as a set would lose its order."""
+    marks = [mark.zfill(2) for mark in marks_in(",".join(answers))]
+    places = [place for answer in answers for place in with_text(answer, options)]
+    is_in_turn = places == sorted(places) if len(places) == len(options) else marks == sorted(marks)
+    if len(options) > 2 and not is_in_turn:
+        raise BadRowError(
+            f"the answer {quoted(', '.join(answers))} names every option, and may be an order, which a "
+            "choice can't score; if all are right, set the row's `type` to `choice`, and if not, offer "
+            "orders as the options"
+        )
+
+
 def names_a_place(answers: Sequence[str], count: int, keys: Keys | None, seen: KeyEvidence) -> bool:
     """Whether the answer of a row without options looks like the keys of rows that have `count` of them."""
     marks = marks_in(",".join(answers))

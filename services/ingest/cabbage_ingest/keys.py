@@ -49,6 +49,14 @@ def marks_in(answer: str) -> Sequence[str]:
     return _marks_in(answer) if len(answer) <= _MAX_MARKS_LENGTH else ()
 
 
+def label_words(answer: str) -> list[str]:
+    """Split a key into the words that may be labels, in any script and without their punctuation."""
+    if len(answer) > _MAX_MARKS_LENGTH:
+        return []
+    parts = _BETWEEN_MARKS.split(_LEAD.sub("", unicodedata.normalize("NFKC", answer)))
+    return [word for part in parts if (word := part.removesuffix(".0").strip("()[]【】.:。*"))]
+
+
 @lru_cache(maxsize=256)
 def _marks_in(answer: str) -> Sequence[str]:
     marks: list[str] = []

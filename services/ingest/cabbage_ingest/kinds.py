@@ -10,6 +10,7 @@ from cabbage_ingest.fields import Fields
 from cabbage_ingest.spelling import TYPES, bare, one_slip_apart
 
 Kind = QuestionType | Literal["true-false"]
+CHOICE_KINDS = (None, "choice", "true-false")  # those that a row with options may have
 
 _ENDING = re.compile(r"(answer|form|text|question|response|题)s?$")
 _OTHER_WORDS: dict[Kind, str] = {

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from cabbage_contracts.questions import QuestionType
-from cabbage_ingest.cells import BadRowError, quoted
+from cabbage_ingest.cells import BadRowError, Number, quoted
 from cabbage_ingest.choices import (
     Options,
     truth_of,
@@ -14,9 +14,13 @@ from cabbage_ingest.key_evidence import names_a_place
 from cabbage_ingest.keys import Keys, marks_in
 from cabbage_ingest.kinds import Declared, Kind
 from cabbage_ingest.option_texts import points_at_others
+from cabbage_ingest.packed import unpacked
 from cabbage_ingest.survey import Survey
 
 _STEP_NUMBER = re.compile(r"(?:step\s*)?(\d{1,3})[.):]\s+", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d{1,3})?")
+_NUMBERS = re.compile(rf"[\[(]\s*+(?:{_NUMBER.pattern}(?:[\s,;]++|(?=[\])])))++[\])]")
+_NUMBERS_IN_A_BOX = 4
 
 
 def kind_of_untyped(fields: Fields, survey: Survey, remarks: list[str], verbatim: bool) -> Kind:
@@ -47,6 +51,42 @@ def check_options_are_not_lost(
             f"the answer {quoted(', '.join(answers))} seems to name an option, but the row has none; "
             "fill them in, or set the row's `type` to `short` if that is the answer itself"
         )
+
+
+def check_key_can_be_scored(
+    cell: object, answers: list[str], declared: Kind | None, override: Kind | None
+) -> None:
+    """Refuse a key whose parts count only together, as those of a box, a point or an object do."""
+    if len(answers) > 1:
+        is_compound = _are_numbers_together(cell, answers, said_short=declared == "short")
+    else:
+        is_compound = not (declared or override) and _spells_a_structure(answers[0])
+    if is_compound:
+        raise BadRowError(
+            f"the answer {quoted(', '.join(answers))} is a list of numbers or an object, such as a box, "
+            "which can't be scored; offer options, or write it as one text and set the row's `type`; "
+            "numbers that are each right alone go in `accepted_answers`"
+        )
+
+
+def _are_numbers_together(cell: object, answers: list[str], said_short: bool) -> bool:
+    if isinstance(cell, list) and sum(isinstance(item, Number | int | float) for item in cell) > 1:
+        return True
+    if not all(map(_NUMBER.fullmatch, answers)) or len(set(map(float, answers))) == 1:
+        return False
+    # Numbers in quotes are texts, and a row that calls itself `short` lists its alternatives so.
+    return not said_short or len(answers) >= _NUMBERS_IN_A_BOX
+
+
+def _spells_a_structure(text: str) -> bool:
+    """Whether a cell of text is a box or an object, as CSV holds one. A range or an order can be matched."""
+    if _NUMBERS.fullmatch(text):
+        numbers = sorted(map(float, _NUMBER.findall(text)))
+        is_an_order = numbers == list(range(1, len(numbers) + 1))
+        return len(numbers) >= _NUMBERS_IN_A_BOX and not is_an_order
+    value = unpacked(text)
+    items = value if isinstance(value, list) else [value]
+    return any(isinstance(item, list | dict) and item for item in items)
 
 
 def as_true_or_false(answers: list[str], kind: Kind, declared: Declared) -> tuple[Options, list[str]]:

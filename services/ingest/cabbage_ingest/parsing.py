@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from cabbage_ingest.cells import BadRowError, quoted
+from cabbage_ingest.cells import BadRowError, is_broken, is_empty, quoted
 from cabbage_ingest.fields import REQUIRED, BadTableError, Fields, Table, flag
 from cabbage_ingest.keys import Keys
 from cabbage_ingest.records import Parsed, RowRules, parse
@@ -35,6 +35,8 @@ def questions_in(
         try:
             _check_columns(record, table, survey)
             fields = table.fields_of(record)
+            if _holds_only_errors(record, fields):
+                continue
             decisions.note_columns(fields)
             parsed = parse(fields, survey, rules)
         except BadRowError as error:
@@ -91,6 +93,14 @@ class _Decisions:
         if self.unknown:
             names = _listed(self.unknown, _NAMES_SHOWN)
             yield f"unknown fields are kept as metadata, which no model sees: {names}"
+
+
+def _holds_only_errors(record: Record, fields: Fields) -> bool:
+    """Whether a row is blank but for a failing formula that was filled down in a column of notes."""
+    if not all(map(is_empty, fields.values.values())) or "" not in record.values():
+        return False
+    filled = [cell for cell in fields.unknown.values() if not is_empty(cell)]
+    return bool(filled) and all(map(is_broken, filled))
 
 
 def _check_columns(record: Record, table: Table, survey: Callable[[], Survey]) -> None:

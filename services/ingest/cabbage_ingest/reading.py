@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from cabbage_contracts.questions import Question
-from cabbage_ingest.cells import BadRowError
+from cabbage_ingest.cells import BadRowError, quoted
 from cabbage_ingest.cluster_column import cluster_of, unknown_column_fault
 from cabbage_ingest.columns import cell_at, column_in
 from cabbage_ingest.layouts import agmmu, cabbage_rows
@@ -15,6 +15,7 @@ from cabbage_ingest.parsing import questions_in
 from cabbage_ingest.preambles import preamble_of
 from cabbage_ingest.records import Parsed
 from cabbage_ingest.rows import ImageFile, Notice, Problem, Record, Row
+from cabbage_ingest.stray_photos import unsent
 from cabbage_ingest.tasks import ReadOptions, Task
 
 Finding = Row | Problem | Notice
@@ -22,6 +23,7 @@ Finding = Row | Problem | Notice
 _IDS_NAMED = 20
 _GIVEN_AWAY = "the context holds the right answer's text, which --no-context would leave off"
 _OTHER_IMAGES = "the images found are not those that the row states, and are used in their place"
+_UNSENT = "a photo is named outside the image columns, and is not sent (--map images= names them)"
 _NO_PHOTO = "no photo is named after the id, so the question is asked as text"
 
 
@@ -48,6 +50,18 @@ def _original(record: Record) -> Record:
     return record.original if isinstance(record, Adapted) else record
 
 
+def _check_needs(parsed: Parsed, files: tuple[ImageFile, ...]) -> None:
+    """Refuse a row whose text points at photos that were not found for it."""
+    needs = parsed.photo_needs
+    if needs.one_file_each and len(files) != len(parsed.images):
+        raise BadRowError("the row numbers its photos, but one of them is a folder; name each file instead")
+    if len(files) < needs.count:
+        raise BadRowError(
+            f"the question has the placeholder {quoted(needs.placeholder)}, but the row has no such photo; "
+            "add it, name its column with --map images=COLUMN, or ask without photos with --no-images"
+        )
+
+
 @dataclass
 class _Tally:
     count: int = 0
@@ -67,6 +81,8 @@ class _Reader:
             self._rules = replace(self._rules, columns=columns, keys="text", verbatim=True)
         fetch = task.fetch if task.data and task.data.origin else None
         self._finder = ImageFinder(task.image_folders, not task.trusted, options.fetch_images, fetch)
+        # It only looks whether a file is there, and its finds are no matter for a notice.
+        self._stray_finder = ImageFinder(task.image_folders, not task.trusted)
         self._remarks: dict[str, _Tally] = {}
         self._without_column = 0
         self._has_filter_column = not task.recipe.only_with
@@ -161,7 +177,8 @@ class _Reader:
         """Whether photos belong to rows by their file names, and not by a column."""
         if self._layout is agmmu:
             return True
-        return self._task.has_photo_folder and not any(parsed.images for _, _, parsed in self._questions())
+        in_columns = (len(parsed.images) > parsed.photo_needs.added for _, _, parsed in self._questions())
+        return self._task.has_photo_folder and not any(in_columns)
 
     def _has_images(self, item: tuple[int, Record, Parsed]) -> bool:
         try:
@@ -172,7 +189,7 @@ class _Reader:
     def _image_files(self, record: Record, parsed: Parsed, by_id: bool) -> tuple[ImageFile, ...]:
         if self._layout is agmmu and isinstance(record, Adapted):
             return agmmu.images_of(record, self._finder)
-        if by_id:
+        if by_id and not parsed.images:
             return self._finder.named_after(parsed.question.id)
         return self._finder.find(parsed.images) if parsed.images else ()
 
@@ -198,6 +215,12 @@ class _Reader:
             if self._options.images == "needed":
                 raise BadRowError("the row has no image, and its task is about one; --no-images asks anyway")
             stated = stated or self._task.recipe.image_count or 1
+        if self._options.images == "needed":
+            _check_needs(parsed, files)
+            if parsed.strays and unsent(
+                parsed.strays, files, self._stray_finder, "images" in self._rules.columns
+            ):
+                self._remark(_UNSENT, question)
         absent: tuple[str, ...] = ()
         if stated and not files:
             changes["absent_images"] = stated

@@ -1,7 +1,7 @@
 """Turns the fields of one record into a question, whatever format it came from. No I/O."""
 
 import hashlib
-import re
+import json
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from cabbage_contracts.base import digest
 from cabbage_contracts.questions import Question, QuestionType
-from cabbage_ingest.cells import BadRowError, Number, text_of, texts_of
+from cabbage_ingest.cells import SHEET_ERROR, BadRowError, Number, text_of, texts_of
 from cabbage_ingest.choices import (
     Options,
     is_filler,
@@ -18,31 +18,40 @@ from cabbage_ingest.choices import (
     with_distractors,
 )
 from cabbage_ingest.dates import date_of
-from cabbage_ingest.extras import extras_of
+from cabbage_ingest.extras import Extras, extras_of
 from cabbage_ingest.fields import Fields
 from cabbage_ingest.image_cells import images_of
-from cabbage_ingest.key_evidence import accepted_options, right_options
-from cabbage_ingest.keys import Keys
-from cabbage_ingest.kinds import declared_in
+from cabbage_ingest.inline_options import inline_choice, without_repeated_options
+from cabbage_ingest.key_evidence import accepted_options, check_key_is_no_order, right_options
+from cabbage_ingest.keys import Keys, marks_in
+from cabbage_ingest.kinds import CHOICE_KINDS, declared_in
 from cabbage_ingest.masks import marked_options
 from cabbage_ingest.option_texts import like_species
 from cabbage_ingest.optionless import (
     as_true_or_false,
+    check_key_can_be_scored,
     check_options_are_not_lost,
     from_list,
     kind_of_untyped,
     without_options,
 )
 from cabbage_ingest.packed import listed
+from cabbage_ingest.row_photos import (
+    Gallery,
+    PhotoNeeds,
+    Wording,
+    message_parts,
+    numbers_of,
+    with_photos_as_names,
+)
 from cabbage_ingest.rows import Embedded
 from cabbage_ingest.spelling import CLUSTER, same_name
+from cabbage_ingest.stray_photos import Stray, strays_in
 from cabbage_ingest.survey import Survey, answers_of
 
 # An event holds 1 MB, and carries a question's text more than once.
 MAX_ROW_BYTES = 200_000
 _BYTES_PER_STORED_IMAGE = 170
-
-_SHEET_ERROR = re.compile(r"#(?:DIV/0!|REF!|VALUE!|NAME\?|NUM!|N/A)")
 
 T = TypeVar("T")
 
@@ -62,6 +71,8 @@ class Parsed(NamedTuple):
     unknown_fields: list[str]
     remarks: list[str]  # from a fixed set, so that a reader can collect them in constant memory
     in_source_order: bool  # false where the order of the options is ours
+    photo_needs: PhotoNeeds
+    strays: list[Stray]
 
 
 def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Parsed:
@@ -69,7 +80,8 @@ def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Pars
 
     `survey` takes a pass over the whole file, so it is called only where the row needs it.
     """
-    values, override, keys = fields.values, rules.type, rules.keys
+    values, embedded = with_photos_as_names(fields.values)
+    override, keys = rules.type, rules.keys
     faults: list[str] = []
 
     def read(field: str, reader: Callable[[object, str], T], fallback: T) -> T:
@@ -96,10 +108,12 @@ def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Pars
     context = read("context", text_of, "")
     location = read("location", text_of, "")
     date = read("date", lambda value, field: date_of(value, field, lambda: survey().date_orders), "")
-    category = unicodedata.normalize("NFC", read("category", text_of, ""))
+    category = unicodedata.normalize("NFC", ", ".join(read("category", texts_of, [])))
     given_id = read("id", text_of, "")
     if not rules.verbatim and (
-        lost := next(filter(_SHEET_ERROR.fullmatch, [text, *answers, *options.texts]), "")
+        lost := next(
+            filter(SHEET_ERROR.fullmatch, [text, *answers, *options.texts, context, location, date]), ""
+        )
     ):
         faults.append(f"a cell holds the spreadsheet error {lost}; correct or empty it")
     try:
@@ -114,11 +128,21 @@ def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Pars
     if labels and not category:
         category = labels.pop(next(iter(labels)))
     extras = extras_of(values.get("metadata"), {**fields.unknown, **labels})
-    if "images" not in rules.columns:
-        images += extras.images
-        if extras.withheld:
+    numbers = numbers_of(fields, len(images))
+    parts = [] if "images" in rules.columns else message_parts(fields, rules.columns.get("question", ""))
+    gallery = Gallery(images + _further_images(extras, parts, images, rules, remarks), embedded)
+
+    if options.texts:
+        text = without_repeated_options(text, options, answers)
+    elif not rules.verbatim and (override or declared.kind) in CHOICE_KINDS:
+        is_choice = "choice" in (override, declared.kind) or (
+            keys not in (None, "text") and bool(marks_in(answers[0]))
+        )
+        if inline := inline_choice(text, answers, is_choice, lambda: survey().lists):
+            text, options, answers, own_options = inline.question, inline.options, inline.answers, True
+            keys = inline.keys or keys
             remarks.append(
-                "images in a column that may explain the answer are left out; --map images= names them"
+                "a labelled list in a question is read as its options; --type short overrides this"
             )
 
     kind = override or declared.kind or ("choice" if options.texts else None)
@@ -128,6 +152,8 @@ def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Pars
     kind = "choice" if kind == "true-false" else kind
     if not (options.texts or rules.verbatim) and declared.kind in (None, "choice"):
         check_options_are_not_lost(answers, fields, survey, override, keys)
+    if not options.texts:
+        check_key_can_be_scored(values["answer"], answers, declared.kind, override)
     if kind in ("choice", "short") and not (rules.verbatim or set(accepted).issubset(options.texts)):
         accepted = listed(values["accepted_answers"], "accepted_answers", separated=True)
     right, shown = answers, options.texts
@@ -138,6 +164,8 @@ def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Pars
             answers, keys = marked, "text"
             remarks.append("a list of 0 and 1, or of true and false, is read as marking the right options")
         right, way = right_options(answers, options, keys, lambda: survey().keys, ours)
+        if len(right) == len(shown) and not (rules.verbatim or "choice" in (override, declared.kind)):
+            check_key_is_no_order(answers, shown)
         if way in ("from-0", "from-1") and not keys:
             remarks.append(
                 f"numbers as answers are read as positions {way.replace('-', ' ')}; --keys overrides this"
@@ -145,6 +173,16 @@ def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Pars
         remarks += () if rules.verbatim else _remarks_on(options)
         if kind == "choice":
             accepted = accepted_options(accepted, options, way)
+    wording, needs = gallery.tie(Wording(text, context, shown, right, accepted), numbers, rules.verbatim)
+    (text, context, shown, right, accepted), images = wording, gallery.photos
+    if len(parts) > needs.count:
+        needs = needs._replace(count=len(parts), placeholder='{"type": "image"}')
+    if gallery.has_photo_options and kind != "choice":
+        raise BadRowError(
+            "the options are photos, so the row can't be asked without them; ask it as `choice`"
+        )
+    if gallery.has_photo_options:
+        remarks.append("options that are photos are sent as images, and shown as 'Image 1' and so on")
     question_id = given_id or "q-" + digest(text, shown, right, _names(images), context, location, date)[:12]
     if kind != "choice" and shown:
         if not override:
@@ -168,10 +206,36 @@ def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Pars
         date=date or None,
         metadata=extras.metadata,
     )
-    _check_size(question, images)
+    question = _within_size(question, images, remarks)
     clustering = rules.cluster_by or CLUSTER
     unknown = [name for name in fields.unknown if name in extras.metadata and not same_name(name, clustering)]
-    return Parsed(question, images, unknown, remarks, own_options or not shown)
+    strays = [] if rules.verbatim else strays_in(fields, question, bool(images))
+    return Parsed(question, images, unknown, remarks, own_options or not shown, needs, strays)
+
+
+def _further_images(
+    extras: Extras,
+    parts: list[dict[str, object]],
+    own: list[str | Embedded],
+    rules: RowRules,
+    remarks: list[str],
+) -> list[str | Embedded]:
+    """Return the images of a row's chat message, and those embedded in its other columns."""
+    if "images" in rules.columns:
+        if rules.columns["images"] and len(extras.images) + len(extras.withheld) > 0:
+            remarks.append("images that are embedded in other columns than --map images= names are left out")
+        return []
+    if extras.withheld:
+        remarks.append(
+            "images in a column that may explain the answer are left out; --map images= names them"
+        )
+    elsewhere = images_of(tuple(extras.images), "images")
+    in_message = images_of(tuple(parts), "images")
+    if all(isinstance(image, Embedded) for image in in_message):
+        return elsewhere
+    return [image for image in in_message if image not in own] + [
+        image for image in elsewhere if image not in in_message
+    ]
 
 
 def _remarks_on(options: Options) -> Iterator[str]:
@@ -202,10 +266,29 @@ def _names(images: list[str | Embedded]) -> list[str]:
     ]
 
 
-def _check_size(question: Question, images: list[str | Embedded]) -> None:
+def _within_size(question: Question, images: list[str | Embedded], remarks: list[str]) -> Question:
+    """Leave out the largest metadata until the question fits into an event, or refuse it."""
+    if (excess := _size(question, images) - MAX_ROW_BYTES) <= 0:
+        return question
+    kept = dict(question.metadata)
+    sizes = {
+        name: len(json.dumps([name, value], ensure_ascii=False, separators=(",", ":")).encode()) - 2
+        for name, value in kept.items()
+    }
+    for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        if excess > 0:
+            excess -= sizes[name]
+            del kept[name]
+    question = question.model_copy(update={"metadata": kept})
+    if (size := _size(question, images)) > MAX_ROW_BYTES:
+        raise BadRowError(f"the row takes {size:,} bytes, and the limit is {MAX_ROW_BYTES:,}; shorten it")
+    remarks.append(f"in rows above {MAX_ROW_BYTES:,} bytes, the largest metadata is left out")
+    return question
+
+
+def _size(question: Question, images: list[str | Embedded]) -> int:
     size = len(question.__pydantic_serializer__.to_json(question))
     for image in images:
         name = image if isinstance(image, str) else image.name or ""
         size += len(name.encode(errors="replace")) + _BYTES_PER_STORED_IMAGE
-    if size > MAX_ROW_BYTES:
-        raise BadRowError(f"the row takes {size:,} bytes, and the limit is {MAX_ROW_BYTES:,}; shorten it")
+    return size

@@ -28,6 +28,20 @@ class Problem:
 
 
 @dataclass(frozen=True)
+class DamagedRow(Problem):
+    """A row in which only some cells are at fault. A caller that needs none of them can use its record."""
+
+    record: Record = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A cell without a value, as with a spreadsheet error. Asking for its text gives the fault."""
+
+    fault: str
+
+
+@dataclass(frozen=True)
 class Notice:
     """A decision made for the user, which they may want to overrule."""
 
@@ -44,6 +58,10 @@ class Embedded:
 
     data: bytes = field(repr=False)
     name: str | None = None
+
+
+class Binary(Embedded):
+    """Bytes that don't start as an image, such as a geometry. Only an image column takes them for one."""
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,7 @@ _NUMBERED = {
 _EXPLAINS = re.compile(
     r"expla|explic|rationale|solution|reason|justif|answer|losung|解析|答案", re.IGNORECASE
 )
+_DERIVED = re.compile(r"mask|thumb|annotat|segmentation", re.IGNORECASE)
 _NAMES_PHOTOS = re.compile(
     rf"(?!(?:has|with|needs?|requires?|uses?|is|n|no|num|number|count|total) )(?:\w+ )*{_IMAGE}s?"
     r"(?: ?(?:ids?|no|nr|number|ref|reference|code|file|file ?name|name|path|url|link))?"
@@ -102,6 +103,11 @@ def field_named(name: str) -> str | None:
 
 def may_give_the_key(name: str) -> bool:
     return bool(_EXPLAINS.search(bare(name)))
+
+
+def is_no_photo_of_the_question(name: str) -> bool:
+    """Whether a column's images explain the answer, or are made from a photo, as masks are."""
+    return may_give_the_key(name) or bool(_DERIVED.search(name))
 
 
 @lru_cache(maxsize=256)

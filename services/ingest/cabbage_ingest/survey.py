@@ -9,12 +9,14 @@ from cabbage_ingest.cells import BadRowError, is_empty, text_of, texts_of
 from cabbage_ingest.choices import Habits, options_of, truth_of
 from cabbage_ingest.dates import Order, days_meant
 from cabbage_ingest.fields import REQUIRED, BadTableError, Fields, Table
+from cabbage_ingest.inline_options import ListEvidence
 from cabbage_ingest.key_evidence import KeyEvidence
 from cabbage_ingest.keys import readings_of
-from cabbage_ingest.kinds import declared_in
+from cabbage_ingest.kinds import CHOICE_KINDS, declared_in
 from cabbage_ingest.lengths import Lengths
 from cabbage_ingest.masks import mask_in
 from cabbage_ingest.packed import unpacked
+from cabbage_ingest.row_photos import with_photos_as_names
 from cabbage_ingest.rows import Record
 from cabbage_ingest.spelling import same_name
 
@@ -28,6 +30,7 @@ class Survey:
     mapped: set[str] = field(default_factory=set)  # the columns of --map that some row has
     keys: KeyEvidence = field(default_factory=KeyEvidence)
     habits: Habits = field(default_factory=Habits)
+    lists: ListEvidence = field(default_factory=ListEvidence)
     most_options: int = 0
     date_orders: set[Order] = field(default_factory=set)  # shown by days above 12
     # The rest is about rows that have neither a type nor options.
@@ -64,24 +67,34 @@ def survey_of(records: Iterable[Record], table: Table) -> Survey:
 
 def answers_of(value: object, field: str) -> list[str]:
     """The texts of an answer. A cell that spells a list of strings is one, but "[1, 2]" stays as typed."""
+    parts = value if isinstance(value, list) else [value]
+    if any(isinstance(part, list | dict) and part for part in parts):
+        raise BadRowError(
+            f"`{field}` holds an object or lists within a list, which can't be scored; write it as text, "
+            f"or name the part that is the key, as in --map {field}={field}.text"
+        )
     items = unpacked(value)
     spelt = isinstance(items, list) and all(type(item) is str for item in items)
     return texts_of(items if spelt else value, field)
 
 
 def _add(survey: Survey, fields: Fields) -> None:
-    values = fields.values
+    values, _ = with_photos_as_names(fields.values)
     if len(days := days_meant(text_of(values.get("date"), "date"))) == 1:
         survey.date_orders.update(days)
     if not (answers := answers_of(values.get("answer"), "answer")) or not is_empty(values.get("distractors")):
         return
     options = options_of(values.get("options"), Habits)
+    kind = None if options.texts else declared_in(fields).kind
+    if not options.texts and kind in CHOICE_KINDS:
+        inline = survey.lists.add(text_of(values.get("question"), "question"), answers)
+        options, answers = (inline.options, inline.answers) if inline else (options, answers)
     if options.texts:
         if not mask_in(answers, options.texts):
             survey.keys.add(readings_of(answers, options))
         survey.habits.add(options)
         survey.most_options = max(survey.most_options, len(options.texts))
-    elif not declared_in(fields).kind:
+    elif not kind:
         survey.lengths.add(max(answers, key=len))
         if len(answers) == 1:
             survey.truths += truth_of(answers[0], digits=False) is not None

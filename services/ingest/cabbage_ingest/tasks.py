@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from cabbage_ingest.columns import is_header
+from cabbage_ingest.columns import is_header, is_needed
 from cabbage_ingest.formats import TableHints, records_in
 from cabbage_ingest.hub import DataSet
 from cabbage_ingest.parsing import RowRules
-from cabbage_ingest.rows import Notice, Problem, Record
+from cabbage_ingest.rows import DamagedRow, Notice, Problem, Record
 from cabbage_ingest.spelling import CLUSTER
 from cabbage_ingest.suites import Recipe
 
@@ -71,8 +71,12 @@ class Task:
 
     def records(self, options: ReadOptions) -> Iterator[tuple[int, Record] | Problem | Notice]:
         """Those of all its files, numbered on from one shard to the next."""
+        rules = self.rules(options)
         hints = TableHints(
-            partial(self.is_header, options), options.sheet or self.recipe.sheet, options.encoding
+            partial(self.is_header, options),
+            options.sheet or self.recipe.sheet,
+            options.encoding,
+            partial(is_needed, [*rules.columns.values(), rules.cluster_by or CLUSTER]),
         )
         last = 0
         for file in self.files:
@@ -80,6 +84,9 @@ class Task:
             for item in records_in(file, hints):
                 if isinstance(item, tuple):
                     yield (last := before + item[0]), item[1]
+                elif isinstance(item, DamagedRow) and item.line:
+                    # Its unreadable cells refuse it only if a field is read from them.
+                    yield (last := before + item.line), item.record
                 elif isinstance(item, Problem) and item.line:
                     yield replace(item, source=self.source, line=(last := before + item.line))
                 else:

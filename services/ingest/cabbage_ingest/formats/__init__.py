@@ -40,7 +40,7 @@ def _read(path: Path, hints: TableHints) -> Iterator[Item]:
     if container == "parquet":
         from cabbage_ingest.formats import parquet
 
-        return parquet.records_in(path)
+        return parquet.records_in(path, hints)
     return _read_text(path, hints)
 
 
@@ -55,4 +55,4 @@ def _read_text(path: Path, hints: TableHints) -> Iterator[Item]:
         ):
             yield from json_files.records_in(file, source, hints.is_header)
         else:
-            yield from delimited.records_in(file, source, hints.is_header)
+            yield from delimited.records_in(file, source, hints)

@@ -17,6 +17,7 @@ class TableHints:
     is_header: IsHeader  # the caller knows which column names it is looking for
     sheet: str | None = None
     encoding: str | None = None
+    is_needed: Callable[[str], bool] = lambda name: True  # other columns may share a name
 
 
 class BadFileError(Exception):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from cabbage_ingest.formats import grid
-from cabbage_ingest.formats.base import MAX_COLUMNS, MAX_RAW_ROW, IsHeader, Item, too_long
+from cabbage_ingest.formats.base import MAX_COLUMNS, MAX_RAW_ROW, IsHeader, Item, TableHints, too_long
 from cabbage_ingest.formats.header import GridRow, Header, find_header, sample_of
 from cabbage_ingest.formats.text import BAD_BYTES, BAD_BYTES_FAULT
 
@@ -25,9 +25,9 @@ _SWALLOWS = (
 )
 
 
-def records_in(file: TextIO, source: str, is_header: IsHeader) -> Iterator[Item]:
-    separator, _ = _separator_of(file, is_header)
-    return grid.records_in(_rows(file, separator), source, is_header)
+def records_in(file: TextIO, source: str, hints: TableHints) -> Iterator[Item]:
+    separator, _ = _separator_of(file, hints.is_header)
+    return grid.records_in(_rows(file, separator), source, hints)
 
 
 def is_table(file: TextIO, is_header: IsHeader) -> bool:
@@ -96,10 +96,11 @@ def _rows(file: TextIO, separator: str) -> Iterator[GridRow]:
             yield GridRow(number, (), _UNCLOSED, spoils_the_rest=not whole)
         elif len(cells) > MAX_COLUMNS:
             yield GridRow(number, (), f"the row has more than {MAX_COLUMNS:,} cells; check its line ends")
-        elif any(BAD_BYTES in text for text in taken):
-            yield GridRow(number, cells, BAD_BYTES_FAULT)
         elif _are_rows(taken, separator, width):
             yield GridRow(number, cells, _SWALLOWS, spoils_the_rest=True)
+        elif any(BAD_BYTES in text for text in taken):
+            faults = {column: BAD_BYTES_FAULT for column, cell in enumerate(cells) if BAD_BYTES in cell}
+            yield GridRow(number, cells, BAD_BYTES_FAULT, cell_faults=faults)
         elif any(map(_FILLED.search, cells)):
             width = len(cells)
             yield GridRow(number, cells)

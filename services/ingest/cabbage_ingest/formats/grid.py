@@ -1,15 +1,15 @@
 """Turns the rows of a CSV file or a sheet into records."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from statistics import mode
 
 from cabbage_ingest.cells import quoted
-from cabbage_ingest.formats.base import BadFileError, IsHeader, Item
+from cabbage_ingest.formats.base import BadFileError, IsHeader, Item, TableHints
 from cabbage_ingest.formats.header import GridRow, find_header, names_in, sample_of
-from cabbage_ingest.rows import Embedded, Notice, Problem
+from cabbage_ingest.rows import DamagedRow, Embedded, Notice, Problem, Unreadable
+from cabbage_ingest.spelling import numbered
 
 _SHORT_CELL = 100
 _TOTAL = re.compile(
@@ -18,40 +18,51 @@ _TOTAL = re.compile(
 )
 
 
-def records_in(rows: Iterator[GridRow], source: str, is_header: IsHeader) -> Iterator[Item]:
-    sample = sample_of(rows)
+def records_in(
+    rows: Iterator[GridRow], source: str, hints: TableHints, *, is_sheet: bool = False
+) -> Iterator[Item]:
+    sample, is_header = sample_of(rows), hints.is_header
     header = find_header(sample, is_header)
     # A damaged header must not let a row of data take its place.
     if (header is None or not header.recognised) and (bad := next((r for r in sample[:1] if r.fault), None)):
         raise BadFileError(f"in row {bad.number}, {bad.fault}")
     if header is None:
         raise BadFileError("the table is empty; add a header, and rows below it")
-    names, body, number = header.names, sample[header.end :], sample[header.start].number
-    _refuse_repeats(names, number)
+    body, number = sample[header.end :], sample[header.start].number
+    names = without_repeats(header.names, hints.is_needed, f"the header (row {number})")
     if header.start:
         yield Notice(source, f"row {number} was taken as the header, and what is above it was left out")
     keys = _keys(names, body)
     known = {name.casefold(): name for name in names if name}
     usual_width = mode(len(row.cells) for row in sample[header.start :])
-    empty = True
+    empty, is_renamed = True, names != header.names
     for row in chain(body, rows):
+        if is_renamed and names_in(row.cells) == header.names:
+            continue
         if not row.fault and (repeated := _header_again(row, known, is_header)):
             names, keys = repeated, _keys(repeated, body)
             continue
-        if not (row.fault or row.pictures) and _is_a_total(row.cells):
+        fault = None if row.cell_faults else row.fault
+        if not (fault or row.pictures) and _is_a_total(row.cells):
             yield Notice(source, f"row {row.number} holds only a total, and was left out")
             continue
         empty = False
         if row.spoils_the_rest:
             raise BadFileError(f"in row {row.number}, {row.fault}")
-        if fault := row.fault or _overflow(row.cells, len(names), usual_width):
+        # In a CSV file, a cell beyond the header is the sign of a stray separator that moved the others.
+        margin = _margin(names, len(row.cells)) if is_sheet else []
+        if fault := fault or _overflow(row.cells, len(names) + len(margin), usual_width):
             yield Problem(source, row.number, fault)
             continue
         record: dict[str, object] = dict.fromkeys(known.values(), "")
-        for key, cell in zip(keys, row.cells, strict=False):
-            if key and (text := cell.strip()):
+        for column, (key, cell) in enumerate(zip(chain(keys, margin), row.cells, strict=False)):
+            if key and column in row.cell_faults:
+                record[key] = Unreadable(row.cell_faults[column])
+            elif key and (text := cell.strip()):
                 record[key] = text
-        yield row.number, _with_pictures(record, names, row.pictures) if row.pictures else record
+        if row.pictures:
+            record = _with_pictures(record, names, row.pictures)
+        yield DamagedRow(source, row.number, row.fault, record) if row.fault else (row.number, record)
     if empty:
         raise BadFileError(f"there are no rows below the header in row {number}; add some")
 
@@ -60,14 +71,26 @@ def column_letter(index: int) -> str:
     return (column_letter(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)
 
 
-def _refuse_repeats(names: list[str], number: int) -> None:
-    [(name, count)] = Counter(name.casefold() for name in names if name).most_common(1)
-    if count > 1:
-        first, second, *_ = (index for index, other in enumerate(names) if other.casefold() == name)
-        raise BadFileError(
-            f"columns {column_letter(first)} and {column_letter(second)} are both called "
-            f"{quoted(names[first])} in the header (row {number}); rename or remove one"
-        )
+def without_repeats(names: Sequence[str], is_needed: Callable[[str], bool], place: str) -> list[str]:
+    """Tell columns of one name apart by their letters, or refuse them if the caller needs that column."""
+    distinct = list(names)
+    firsts: dict[str, int] = {}
+    for index, name in enumerate(names):
+        if name and (first := firsts.setdefault(name.casefold(), index)) != index:
+            if is_needed(name):
+                raise BadFileError(
+                    f"columns {column_letter(first)} and {column_letter(index)} are both called "
+                    f"{quoted(names[first])} in {place}; rename or remove one"
+                )
+            distinct[index] = f"{name} (column {column_letter(index)})"
+    return distinct
+
+
+def _margin(names: list[str], width: int) -> list[str]:
+    """Name the columns beyond the header, unless they may go on with its options or photos."""
+    if width <= len(names) or numbered(names[-1]):
+        return []
+    return [f"column {column_letter(index)}" for index in range(len(names), width)]
 
 
 def _keys(names: list[str], body: Sequence[GridRow]) -> list[str | None]:

@@ -1,8 +1,8 @@
 """Finds the header among a table's first rows."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from cabbage_ingest.formats.base import IsHeader
@@ -26,6 +26,7 @@ class GridRow:
     fault: str | None = None
     spoils_the_rest: bool = False
     pictures: Sequence[tuple[int, Embedded]] = ()  # each with its column
+    cell_faults: Mapping[int, str] = field(default_factory=dict)  # by column, where they are its only faults
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, TextIO
 
-from cabbage_ingest.cells import MAX_DEPTH, quoted
+from cabbage_ingest.cells import MAX_DEPTH, faults_in, quoted
 from cabbage_ingest.formats import jsonl
 from cabbage_ingest.formats.base import MAX_COLUMNS, BadFileError, IsHeader, Item
 from cabbage_ingest.formats.json_shapes import Layout, Member, layout_of
 from cabbage_ingest.formats.json_values import Scanner
 from cabbage_ingest.formats.text import start_of
-from cabbage_ingest.rows import Notice, Problem
+from cabbage_ingest.rows import DamagedRow, Notice, Problem
 
 LINE_SUFFIXES = (".jsonl", ".ndjson")
 _KEYS_KEPT = 200
@@ -28,8 +28,8 @@ def records_in(file: TextIO, source: str, is_header: IsHeader) -> Iterator[Item]
         yield Notice(source, "the file is JSON, not JSON Lines, so the numbers in messages count its items")
     number = 0
     for number, (value, fault) in enumerate(values, 1):
-        if fault is None and isinstance(value, dict):
-            yield number, value
+        if isinstance(value, dict):
+            yield DamagedRow(source, number, fault, value) if fault else (number, value)
         else:
             yield Problem(
                 source, number, fault or 'the item is not a JSON object; write it as {"name": value}'
@@ -154,11 +154,15 @@ def _columns(scanner: Scanner) -> Iterator[_Found]:
     for name in scanner.members():
         cells, fault = scanner.value()
         if name in columns or len(columns) == MAX_COLUMNS:
-            fault = f"the name is taken, or there are more than {MAX_COLUMNS:,} columns; remove it"
-        if fault or not isinstance(cells, dict | list):
+            cells, fault = (
+                None,
+                f"the name is taken, or there are more than {MAX_COLUMNS:,} columns; remove it",
+            )
+        if not isinstance(cells, dict | list):
             raise BadFileError(f"in the column {quoted(name)}, {fault or 'there is no list; remove it'}")
         columns[name] = cells if isinstance(cells, dict) else dict(enumerate(cells))
     for label in dict.fromkeys(label for cells in columns.values() for label in cells):
         row = {name: cells.get(label) for name, cells in columns.items()}
+        fault = next(faults_in(row), None)
         # pandas numbers the rows unless they have labels of their own.
-        yield (row, None) if str(label).isdigit() else _with_id(label, row, None)
+        yield (row, fault) if str(label).isdigit() else _with_id(label, row, fault)

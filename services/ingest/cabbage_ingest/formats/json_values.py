@@ -9,6 +9,7 @@ from typing import TextIO
 from cabbage_ingest.cells import MAX_DEPTH, Number, quoted
 from cabbage_ingest.formats.base import MAX_RAW_ROW, BadFileError, too_long
 from cabbage_ingest.formats.text import BAD_BYTES, BAD_BYTES_FAULT
+from cabbage_ingest.rows import Unreadable
 
 # Decoded, a value takes a hundred times the room of its text.
 MAX_VALUES = 1_000_000
@@ -22,7 +23,7 @@ _LONGEST_TOKEN = 12  # a fault this near the end of what was read may only be a 
 
 
 class Decoder:
-    """Faults that leave the syntax whole are returned, so that the rows after them can still be read."""
+    """Faults that leave the syntax whole are returned, and each value at fault becomes `Unreadable`."""
 
     def __init__(self) -> None:
         self._fault: str | None = None
@@ -38,18 +39,34 @@ class Decoder:
         """The value, where it ends, and its fault."""
         self._fault = None
         value, end = self._decoder.raw_decode(text, at)
-        return value, end, BAD_BYTES_FAULT if text.find(BAD_BYTES, at, end) >= 0 else self._fault
+        if text.find(BAD_BYTES, at, end) >= 0:
+            return _without_bad_bytes(value), end, BAD_BYTES_FAULT
+        return value, end, self._fault
 
     def _unique(self, pairs: list[tuple[str, object]]) -> dict[str, object]:
         fields = dict(pairs)
         if len(fields) < len(pairs):
-            [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
-            self._fault = f"the key {quoted(repeated)} appears more than once; keep one"
+            for key, count in Counter(key for key, _ in pairs).items():
+                if count > 1:
+                    self._fault = f"the key {quoted(key)} appears more than once; keep one"
+                    fields[key] = Unreadable(self._fault)
         return fields
 
-    def _constant(self, name: str) -> None:
-        if name != "NaN":  # which is how pandas writes an empty cell
-            self._fault = f"{name} is not a JSON value; put it in quotes"
+    def _constant(self, name: str) -> Unreadable | None:
+        if name == "NaN":  # which is how pandas writes an empty cell
+            return None
+        self._fault = f"{name} is not a JSON value; put it in quotes"
+        return Unreadable(self._fault)
+
+
+def _without_bad_bytes(value: object) -> object:
+    if isinstance(value, list):
+        return [_without_bad_bytes(item) for item in value]
+    # A damaged key may be that of any field.
+    if isinstance(value, dict) and not any(BAD_BYTES in key for key in value):
+        return {key: _without_bad_bytes(item) for key, item in value.items()}
+    is_bad = isinstance(value, dict) or (isinstance(value, str) and BAD_BYTES in value)
+    return Unreadable(BAD_BYTES_FAULT) if is_bad else value
 
 
 class Scanner:

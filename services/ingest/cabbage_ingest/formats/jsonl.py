@@ -7,7 +7,7 @@ from typing import TextIO
 from cabbage_ingest.cells import BadRowError, quoted
 from cabbage_ingest.formats.base import MAX_RAW_ROW, Item, too_long
 from cabbage_ingest.formats.json_values import MAX_VALUES, TOO_DEEP, TOO_MANY_VALUES, Decoder
-from cabbage_ingest.rows import Problem, Record
+from cabbage_ingest.rows import DamagedRow, Problem, Record
 
 _NOT_ROWS = ("#", "//", "```")
 
@@ -17,9 +17,11 @@ def records_in(file: TextIO, source: str) -> Iterator[Item]:
     decoder = Decoder()
     for number, line in _filled_lines(file):
         try:
-            yield number, _decode(line, decoder)
+            record, fault = _decode(line, decoder)
         except BadRowError as error:
             yield Problem(source, number, error.args[0])
+        else:
+            yield DamagedRow(source, number, fault, record) if fault else (number, record)
 
 
 def _filled_lines(file: TextIO) -> Iterator[tuple[int, str]]:
@@ -34,7 +36,7 @@ def _filled_lines(file: TextIO) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def _decode(line: str, decoder: Decoder) -> Record:
+def _decode(line: str, decoder: Decoder) -> tuple[Record, str | None]:
     if len(line) > MAX_VALUES and line.count(",") > MAX_VALUES:
         raise BadRowError(TOO_MANY_VALUES)
     try:
@@ -44,10 +46,8 @@ def _decode(line: str, decoder: Decoder) -> Record:
         raise BadRowError(f"not valid JSON ({cause}); write one complete object on each line") from None
     except RecursionError:
         raise BadRowError(TOO_DEEP) from None
-    if fault:
-        raise BadRowError(fault)
     if not isinstance(record, dict):
-        raise BadRowError('the line is not a JSON object; write it as {"name": value, ...}')
+        raise BadRowError(fault or 'the line is not a JSON object; write it as {"name": value, ...}')
     if line[end:].strip() not in ("", ","):
         raise BadRowError(f"{quoted(line[end:])} follows the object; remove it, or start a new line")
-    return record
+    return record, fault

@@ -3,7 +3,6 @@
 import json
 import math
 import struct
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, time
@@ -17,8 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cabbage_ingest.cells import MAX_DEPTH, Number, quoted
-from cabbage_ingest.formats.base import MAX_RAW_ROW, BadFileError, Item
-from cabbage_ingest.rows import Embedded
+from cabbage_ingest.formats.base import MAX_RAW_ROW, BadFileError, Item, TableHints
+from cabbage_ingest.formats.json_values import TOO_DEEP
+from cabbage_ingest.image_cells import starts_as_image
+from cabbage_ingest.rows import Binary, DamagedRow, Embedded, Unreadable
 
 _BATCH_BYTES = 4_000_000
 _BATCH_ROWS = 256
@@ -29,12 +30,14 @@ _READ_BUFFER = 1 << 20
 _Convert = Callable[[Any], object]
 
 
-def records_in(path: Path) -> Iterator[Item]:
+def records_in(path: Path, hints: TableHints) -> Iterator[Item]:
     with path.open("rb") as raw:
         try:
             # Without a buffer, a whole row group is read at once.
             file = pq.ParquetFile(raw, buffer_size=_READ_BUFFER, pre_buffer=False)
-            yield from enumerate(_records(file), 1)
+            for number, record in enumerate(_records(file, hints), 1):
+                fault = next((cell.fault for cell in record.values() if isinstance(cell, Unreadable)), None)
+                yield DamagedRow(str(path), number, fault, record) if fault else (number, record)
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             cause = str(error).partition("\n")[0][:200]
             raise BadFileError(
@@ -42,15 +45,13 @@ def records_in(path: Path) -> Iterator[Item]:
             ) from None
 
 
-def _records(file: Any) -> Iterator[dict[str, object]]:
+def _records(file: Any, hints: TableHints) -> Iterator[dict[str, object]]:
     schema = file.schema_arrow
-    for name, count in Counter(schema.names).most_common(1):
-        if count > 1:
-            raise BadFileError(f"two columns are called {quoted(name)}; rename or remove one")
+    names = _distinct(schema.names, hints)
     features = _hub_features(schema.metadata)
     converters = {
-        field.name: _converter(field.type, features.get(field.name), 0)
-        for field in schema
+        place: _converter(field.type, features.get(field.name), 0)
+        for place, field in enumerate(schema)
         if not field.name.startswith("__index_level_")  # pandas' row numbers
     }
     most = _BATCH_ROWS_WITH_IMAGES if any("binary" in str(kind) for kind in schema.types) else _BATCH_ROWS
@@ -63,15 +64,32 @@ def _records(file: Any) -> Iterator[dict[str, object]]:
             )
         size = max(1, min(most, _BATCH_BYTES // row_bytes))
         for batch in file.iter_batches(size, row_groups=[index], use_threads=False):
-            columns = [map(convert, _listed(batch.column(name))) for name, convert in converters.items()]
-            for values in zip(*columns, strict=True):
-                yield dict(zip(converters, values, strict=True))
+            columns = {
+                names[place]: _cells(names[place], batch.column(place), convert)
+                for place, convert in converters.items()
+            }
+            for values in zip(*columns.values(), strict=True):
+                yield dict(zip(columns, values, strict=True))
 
 
-def _listed(column: Any) -> list[Any]:
+def _distinct(names: list[str], hints: TableHints) -> list[str]:
+    distinct: dict[str, None] = {}
+    for number, name in enumerate(names, 1):
+        if name in distinct and hints.is_needed(name):
+            raise BadFileError(f"two columns are called {quoted(name)}; rename or remove one")
+        distinct[f"{name} (column {number})" if name in distinct else name] = None
+    return list(distinct)
+
+
+def _cells(name: str, column: Any, convert: _Convert) -> list[object]:
     if pa.types.is_timestamp(column.type):  # Python has no nanoseconds
         column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
-    return list(column.to_pylist())
+    try:
+        return [convert(value) for value in column.to_pylist()]
+    except (ValueError, OverflowError) as error:  # a date after the year 9999, for one
+        if len(column) == 1:
+            return [Unreadable(f"the column {quoted(name)} can't be read ({str(error)[:200]}); correct it")]
+        return [_cells(name, column.slice(row, 1), convert)[0] for row in range(len(column))]
 
 
 def _hub_features(metadata: dict[bytes, bytes] | None) -> dict[str, object]:
@@ -83,7 +101,7 @@ def _hub_features(metadata: dict[bytes, bytes] | None) -> dict[str, object]:
 def _converter(kind: Any, feature: Any, depth: int) -> _Convert:
     """How to turn the values of one Arrow type into those of a record."""
     if depth > MAX_DEPTH:
-        raise BadFileError(f"a column is nested more than {MAX_DEPTH} levels deep; flatten it")
+        return lambda value: None if value is None else Unreadable(TOO_DEEP)
     if isinstance(feature, list) and feature:
         feature = {"feature": feature[0]}
     feature = feature if isinstance(feature, dict) else {}
@@ -176,4 +194,4 @@ def _text_or_image(data: bytes) -> object:
     with suppress(UnicodeDecodeError):
         if b"\0" not in data:
             return data.decode()
-    return Embedded(data)
+    return Embedded(data) if starts_as_image(data) else Binary(data)

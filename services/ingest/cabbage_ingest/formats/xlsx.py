@@ -46,7 +46,7 @@ def _records(workbook: Workbook, source: str, hints: TableHints) -> Iterator[Ite
                 source,
                 f"the sheet {quoted(sheet.name)} was read, and not {_names(others)}; --sheet picks another",
             )
-    yield from _noting_dates(grid.records_in(reader.rows(), source, hints.is_header), source)
+    yield from _noting_dates(grid.records_in(reader.rows(), source, hints, is_sheet=True), source)
     if reader.has_hidden_rows:
         yield Notice(
             source, "rows that are hidden or filtered out were read too; delete those you don't want"

@@ -144,9 +144,12 @@ class SheetReader:
     def _row(self, number: int, cells: dict[int, _Cell]) -> GridRow:
         texts = [""] * (max(cells) + 1)
         pictures, fault, size = [], None, 0
+        cell_faults = {}
         for column, cell in sorted(cells.items()):
             texts[column] = cell.text
-            cause = cell.fault
+            if cell.fault:
+                cell_faults[column] = f"cell {column_letter(column)}{number} {cell.fault}"
+            cause = None
             for part in cell.pictures:
                 if part is None:
                     cause = "has a picture that is only linked; insert the picture itself"
@@ -158,7 +161,10 @@ class SheetReader:
                     pictures.append((column, Embedded(data, posixpath.basename(part))))
             if cause and not fault:
                 fault = f"cell {column_letter(column)}{number} {cause}"
-        return GridRow(number, texts, fault, pictures=pictures)
+        if fault:
+            return GridRow(number, texts, fault)
+        fault = next(iter(cell_faults.values()), None)
+        return GridRow(number, texts, fault, pictures=pictures, cell_faults=cell_faults)
 
 
 def _place(name: str) -> tuple[int, int]:

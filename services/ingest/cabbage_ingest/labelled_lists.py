@@ -1,0 +1,283 @@
+"""Finds the labelled lists in a text, such as "A. Rust B. Smut", in any usual lettering. No I/O."""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from cabbage_contracts.questions import LETTERS
+from cabbage_ingest.choices import label_of
+
+Alphabet = tuple[str, ...]
+
+LATIN: Alphabet = tuple(LETTERS)
+DIGITS: Alphabet = tuple(str(number) for number in range(1, len(LETTERS) + 1))
+_ROMAN: Alphabet = ("I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X")
+_OTHER_LETTERS = (
+    *("АБВГДЕЖЗИК", "АВСD", "ΑΒΓΔΕΖΗΘ", "أبجدهو", "ابجدهو", "אבגדהו"),  # noqa: RUF001
+    *("कखगघङच", "अबसद", "কখগঘঙচ", "กขคงจฉ", "甲乙丙丁戊己庚辛", "一二三四五六七八九十"),
+    *("アイウエオカキク", "イロハニホヘト", "가나다라마바사", "ㄱㄴㄷㄹㅁㅂㅅ"),
+)
+_ALPHABETS = (LATIN, DIGITS, _ROMAN, *(tuple(map(label_of, letters)) for letters in _OTHER_LETTERS))
+
+ENCLOSED = re.compile("[\u2460-\u24e9\u3200-\u321b\u3260-\u327b]")  # as in ①, ⑴ and Ⓐ
+_UNSPACED = "\u0e00-\u0e7f\u2e80-\ud7ff"  # Thai, Chinese, Japanese and Korean
+_CAPITAL = "[A-Z\uff21-\uff3a]"
+_LETTER = f"[A-Za-z\uff21-\uff3a\uff41-\uff5a{''.join(_OTHER_LETTERS)}{''.join(_OTHER_LETTERS).lower()}]"
+_LABEL = rf"(?:[IVX]{{2,4}}|[ivx]{{2,4}}|\d\d?|{_LETTER})"
+_CLOSE = r"[)\]\uff09\u3011\u3015]"
+_WORD_START = rf"(?:(?<![^\W{_UNSPACED}])(?<!\u00b0)|(?<=\\n))"
+_MARK = re.compile(
+    r"(?:\*\*)?(?:(?i:\b(?:option|choice) )|选项)?(?:"
+    rf"(?P<enclosed>{ENCLOSED.pattern})[.:\uff0e、]?"
+    rf"|[(\[\uff08\u3010\u3014](?P<bracketed>{_LABEL})\.?{_CLOSE}[.:\uff0e\uff1a、]?"
+    rf"|{_WORD_START}(?<!\d[.,:])(?P<closed>{_LABEL})(?:\*\*)?"
+    rf"(?:\.?{_CLOSE}|、|(?<!\d)[.:\uff0e\uff1a]|[.:\uff0e\uff1a](?!\d)| ?[-\u2013\u2014=](?= ))"
+    rf"|{_WORD_START}(?P<bare>{_CAPITAL})(?=[ \t\u3000]|[{_UNSPACED}])"
+    r")(?:\*\*)?"
+)
+_BREAK = re.compile(r"\r\n|[\r\n]|\\n|<br ?/?>", re.IGNORECASE)
+_LINE_START = re.compile(rf"(?:\A|{_BREAK.pattern})[^\S\r\n]*(?:[-*+\u2022\u25cb\u25a1] *)?\Z", re.IGNORECASE)
+_AFTER_A_CLAUSE = re.compile(r"[.?!:_\u2026)\u3002\uff1f\uff01\uff1a\uff09\u061f\u0964]\s*\Z")
+_SENTENCE_END = re.compile(r"(?:(?<=[a-z]{3})|(?<=[\d%]))\. +(?=[A-Z]\w* \w)|\u3002(?=\w)")
+_QUESTION_MARKS = "?\uff1f\u061f"
+_SEPARATORS = " \t\u3000,;|\uff0c\uff1b、"
+_JOINS_THE_LAST = re.compile(r"\s(?:or|ou|o|oder|или)\Z|(?:或者?|还是)\Z|\s(?P<and>and|et|y|und)\Z")
+_STEPS = re.compile(
+    r"\b(?:steps?|order|sequence|procedure|protocol|étapes?|etapas?|pas+os?|schritte?)\b|步骤|顺序|手順",
+    re.IGNORECASE,
+)
+_HOW_TO_ANSWER = re.compile(
+    r"answer|letter|option|choice|respuesta|réponse|antwort|[答选]|^\w+:$", re.IGNORECASE
+)
+_SECOND_ASCII_LABEL = re.compile(r"(?:\b|\\n)(?:[Bb2]|II|ii)\b")
+_LOOK_BACK = 40
+_MOST_MARKS = 300  # options end their question, so in a long passage only the last marks count
+_UNPUNCTUATED = ""
+
+
+class LabelledList(NamedTuple):
+    alphabet: Alphabet
+    labels: list[str]  # as they were typed, without their punctuation
+    items: list[str]
+    before: str
+    after: str
+    is_prose: bool  # its labels stand inside a sentence, as in "if (a) it rains and (b) it is warm"
+    is_clear: bool  # where each item starts and ends
+
+    @property
+    def is_asked_about(self) -> bool:
+        """Whether the list may be steps or facts that the question is about, so that its order may matter."""
+        if self.alphabet == DIGITS and _STEPS.search(self.before):
+            return True
+        if not self.after or _asks(self.before):
+            return False
+        return _asks(self.after) or not _HOW_TO_ANSWER.search(self.after)
+
+
+class _Mark(NamedTuple):
+    label: str
+    typed: str
+    style: str  # its punctuation
+    start: int
+    end: int
+    starts_a_line: bool
+    starts_a_clause: bool
+
+
+def labelled_lists(text: str) -> list[LabelledList]:
+    """Return the text's lists of two or more items, in the order in which they start."""
+    if text.isascii() and not _SECOND_ASCII_LABEL.search(text):
+        return []  # the usual case, kept quick
+    found: list[tuple[list[_Mark], LabelledList]] = []
+    for marks, alphabet, is_clear in sorted(_runs(text), key=lambda run: (run[0][0].start, -len(run[0]))):
+        listed = _cut(text, marks, alphabet, is_clear)
+        if listed and not any(_lies_in(marks[0], alphabet, text, *earlier) for earlier in found):
+            found.append((marks, listed))
+    return [listed for _, listed in found]
+
+
+def without_label(text: str) -> tuple[str, str]:
+    """Split a text such as "B. Thrips" into its label and the rest. The label is empty if there is none."""
+    mark = _MARK.match(text)
+    return (plain_label(_typed(mark)), text[mark.end() :].strip()) if mark else ("", text)
+
+
+def plain_label(typed: str) -> str:
+    """Return a label in upper case, in ASCII digits, and without a ring or brackets round it."""
+    label = label_of(typed).strip("().")
+    return str(int(label)) if label.isdecimal() and len(label) <= 2 else label
+
+
+def _asks(text: str) -> bool:
+    return any(mark in text for mark in _QUESTION_MARKS)
+
+
+def _typed(mark: re.Match[str]) -> str:
+    return mark["enclosed"] or mark["bracketed"] or mark["closed"] or mark["bare"]
+
+
+def _marks(text: str) -> Iterator[_Mark]:
+    for found in deque(_MARK.finditer(text), _MOST_MARKS):
+        typed, start = _typed(found), found.start()
+        look_back = max(0, start - _LOOK_BACK)
+        line = _LINE_START.search(text, look_back, start)
+        # Typists mix "A." with "B、" and "C)", but not with "(c)".
+        style = next(name for name, label in found.groupdict().items() if label)
+        style = _UNPUNCTUATED if style == "bare" else style + ("-small" if typed.islower() else "")
+        is_after_a_clause = bool(_AFTER_A_CLAUSE.search(text, look_back, start))
+        yield _Mark(
+            plain_label(typed),
+            typed,
+            style,
+            line.start() if line else start,
+            found.end(),
+            bool(line),
+            bool(line) or is_after_a_clause,
+        )
+
+
+def _runs(text: str) -> Iterator[tuple[list[_Mark], Alphabet, bool]]:
+    """Yield each sequence of marks in one style, with its alphabet and whether it is the only reading."""
+    by_style: dict[str, list[_Mark]] = defaultdict(list)
+    for mark in _marks(text):
+        by_style[mark.style].append(mark)
+    for marks in by_style.values():
+        labels = {mark.label for mark in marks}
+        for alphabet in _ALPHABETS:
+            if alphabet[0] in labels and alphabet[1] in labels:
+                own = [mark for mark in marks if mark.label in alphabet]
+                while run := _first_run(text, own, alphabet):
+                    own = [mark for mark in own if mark.start >= run[0][-1].end]
+                    yield run[0], alphabet, run[1]
+
+
+def _first_run(text: str, marks: list[_Mark], alphabet: Alphabet) -> tuple[list[_Mark], bool] | None:
+    firsts = [mark for mark in marks if mark.label == alphabet[0]]
+    seconds = _candidates(text, marks, firsts[0], alphabet[1:]) if firsts else []
+    if not seconds:
+        return None
+    # Of "Which kills A. flavus? A. Heat B. Frost", the second A; of "A. A. niger B. Rust", the first.
+    second = next((mark for mark in seconds if mark.starts_a_line), seconds[0])
+    firsts = [mark for mark in firsts if text[mark.end : second.start].strip()]
+    firsts = [
+        mark
+        for earlier, mark in zip([None, *firsts], firsts, strict=False)
+        if not earlier or text[earlier.end : mark.start].strip()
+    ]
+    run = [max(firsts, key=lambda mark: (mark.starts_a_line, mark.starts_a_clause, mark.start))]
+    is_clear = True
+    while rivals := _candidates(text, marks, run[-1], alphabet[len(run) :]):
+        on_lines = [mark for mark in rivals if mark.starts_a_line]
+        if not on_lines and not _goes_on_in_the_line(text, run, rivals[0]):
+            break
+        is_clear = is_clear and (bool(on_lines) or len(rivals) == 1)
+        run.append((on_lines or rivals)[0])
+    return run, is_clear
+
+
+def _candidates(text: str, marks: list[_Mark], last: _Mark, labels: Sequence[str]) -> list[_Mark]:
+    """Return the marks that could follow `last`: they have the next label, and an item lies between."""
+    found: list[_Mark] = []
+    for mark in marks:
+        if not labels or mark.start < last.end:
+            continue
+        if mark.starts_a_line and mark.label != labels[0] and (found or mark.label not in labels):
+            break
+        if found and mark.label in labels[1:2] and not last.starts_a_line:
+            break
+        if (
+            mark.label == labels[0]
+            and text[last.end : mark.start].strip()
+            and text[mark.end : mark.end + 99].strip()
+        ):
+            found.append(mark)
+    return found
+
+
+def _goes_on_in_the_line(text: str, run: list[_Mark], mark: _Mark) -> bool:
+    """Whether a mark inside a line is the next label, unlike the E in the line "D. Mould and E. coli"."""
+    rest = _BREAK.split(text[mark.end : mark.end + _LOOK_BACK])[0].strip()
+    if len(run) < 2:
+        return True
+    if not rest or _BREAK.search(text[run[-1].end : mark.start].strip()):
+        return False
+    if not all(earlier.starts_a_line for earlier in run):
+        return True
+    return mark.style != _UNPUNCTUATED and (
+        not rest[0].islower() or text[mark.start - 2 : mark.start].isspace()
+    )
+
+
+def _cut(text: str, marks: list[_Mark], alphabet: Alphabet, is_clear: bool) -> LabelledList | None:
+    if len(marks) < 2 or _are_names(text, marks):
+        return None
+    parts = [text[mark.end : later.start].strip() for mark, later in pairwise(marks)]
+    is_inline = not marks[-1].starts_a_line
+    last, after = _last_item(text[marks[-1].end :].lstrip(), parts, is_inline)
+    before = text[: marks[0].start].strip()
+    is_prose = False
+    if is_inline:
+        joined = _JOINS_THE_LAST.search(parts[-1])
+        parts[-1] = parts[-1][: joined.start()] if joined else parts[-1]
+        ends_the_question = _asks(last) and not _asks(parts[0])
+        is_simple = marks[0].starts_a_clause and not re.search("[,;\uff0c\uff1b]", last)
+        is_prose = bool(joined and joined["and"]) or (ends_the_question and not is_simple)
+        last = last.rstrip(_QUESTION_MARKS) if ends_the_question else last
+        parts = [part.rstrip(_SEPARATORS) for part in parts]
+    items = [_BREAK.sub("\n", part).strip() for part in (*parts, last)]
+    if marks[0].style == _UNPUNCTUATED:
+        # Without punctuation, "A" is mostly a word or a name. Only lines or another script set it off.
+        if is_prose or not before or not marks[0].starts_a_clause:
+            return None
+        if is_inline and not all(re.match(f"[{_UNSPACED}]", item) for item in items):
+            if len(items) < 3:
+                return None
+            is_clear = False
+    is_clear = is_clear and all(items) and not _skips_a_label(alphabet[len(items) :], marks, last, after)
+    return LabelledList(alphabet, [mark.typed for mark in marks], items, before, after, is_prose, is_clear)
+
+
+def _are_names(text: str, marks: list[_Mark]) -> bool:
+    """Whether one word stands before each label, as in "Plot A: clay. Plot B: sand."."""
+    if marks[0].style.startswith(("bracketed", "enclosed")) or marks[0].starts_a_line:
+        return False
+    words = {
+        "".join(text[max(0, mark.start - _LOOK_BACK) : mark.start].casefold().split()[-1:]) for mark in marks
+    }
+    return len(words) == 1 and words.pop()[-1:].isalpha()
+
+
+def _last_item(rest: str, others: list[str], is_inline: bool) -> tuple[str, str]:
+    """Split what follows the last label into its item and the text after the list."""
+    lines = _BREAK.split(rest)
+    others_wrap = any(map(_BREAK.search, others))
+    count = 1
+    for line in lines[1:]:
+        goes_on = others_wrap or line[:1].isspace() or line[:1].islower()
+        if not line.strip() or not goes_on or _asks(line):
+            break
+        count += 1
+    item, after = "\n".join(lines[:count]), "\n".join(lines[count:])
+    if is_inline and not any(map(_SENTENCE_END.search, others)) and (end := _SENTENCE_END.search(item)):
+        item, after = item[: end.start()], f"{item[end.end() :]}\n{after}"
+    return item.strip(), after.strip()
+
+
+def _skips_a_label(unused: Sequence[str], marks: list[_Mark], last: str, after: str) -> bool:
+    """Whether a later label follows the list, as the D in "A. Rust B. Smut D. Mite" does."""
+    starts = [_MARK.match(line.strip()) for line in (*_BREAK.split(last)[1:], *_BREAK.split(after)[:1])]
+    if not marks[-1].starts_a_line:
+        starts += [mark for mark in _MARK.finditer(last, 1) if last[mark.end() :].strip()[:1].isupper()]
+    return any(mark and not mark["bare"] and plain_label(_typed(mark)) in unused[:2] for mark in starts)
+
+
+def _lies_in(first: _Mark, alphabet: Alphabet, text: str, marks: list[_Mark], listed: LabelledList) -> bool:
+    """Whether a list starts inside an item of an earlier one, as in "(d) both (a) and (b)"."""
+    if listed.is_prose or not listed.is_clear or first.starts_a_line:
+        return False
+    if first.start < marks[-1].end:
+        return True
+    is_in_last_item = not _BREAK.search(text[marks[-1].end : first.start].strip())
+    return is_in_last_item and alphabet == listed.alphabet and not first.starts_a_clause

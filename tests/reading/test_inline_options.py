@@ -1,0 +1,213 @@
+"""Options that are written inside a question."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.reading.files import CASES, read_file
+from tests.reading.tables import read
+from tests.support.shared_data import shared
+
+STEM = "Which is an insect?"
+PESTS = ("Rust", "Thrips", "Smut")
+LINES = f"{STEM}\nA. Rust\nB. Thrips\nC. Smut"
+NUMBERED = f"{STEM}\n1. Rust\n2. Thrips\n3. Smut"
+STEPS = "Put the steps in order.\nA. Water\nB. Dig\nC. Plant"
+
+
+def row(question, answer, **others):
+    return {"question": question, "answer": answer, **others}
+
+
+def test_the_reported_files_are_choice_questions():
+    several = read_file(CASES / "options-in-question.json").questions
+    single = read_file(CASES / "options-in-question-single.json").questions
+
+    assert [q.answers for q in several] == [("Rust", "Smut"), ("Rust", "Smut", "Blight"), ("Thrips",)]
+    assert [q.answers for q in single] == [("Thrips",), ("Rust",), ("Smut",)]
+    assert {(q.type, q.options) for q in several + single} == {("choice", (*PESTS, "Blight"))}
+    assert single[0].text == STEM
+
+
+@pytest.mark.parametrize("between", ["\n", "\r\n", "\n\n  ", " ", "\t", "<br>", "\\n"])
+@pytest.mark.parametrize(
+    ("labels", "key"),
+    [
+        *((labels, "B") for labels in ["A. B. C.", "A) B) C)", "(A) (B) (C)", "[a] [b] [c]", "A: B: C:"]),
+        *((labels, "b") for labels in ["a) b) c)", "**A.** **B.** **C.**", "A、 B. C、", "Ⓐ Ⓑ Ⓒ"]),
+        ("\uff21\uff0e \uff22\uff0e \uff23\uff0e", "\uff22"),
+        ("\uff08A\uff09 \uff08B\uff09 \uff08C\uff09", "(B)"),
+        ("\u0430) \u0431) \u0432)", "\u0411"),
+        ("\u03b1) \u03b2) \u03b3)", "\u03b2"),
+        ("(क) (ख) (ग)", "ख"),
+        ("甲、 乙、 丙、", "乙"),
+        ("ア. イ. ウ.", "イ"),
+        ("(i) (ii) (iii)", "ii"),
+        ("① ② ③", "②"),
+        ("1) 2) 3)", "(2)"),
+        ("1. 2. 3.", "Thrips"),
+        ("A. B. C.", "B. Thrips"),
+        ("① ② ③", "② Thrips"),
+    ],
+    ids=ascii,
+)
+def test_any_usual_lettering_makes_a_choice(labels, key, between):
+    items = [f"{label} {pest}" for label, pest in zip(labels.split(), PESTS, strict=True)]
+
+    question = read(row(between.join([STEM, *items]), key)).question
+
+    assert (question.text, question.options, question.answers) == (STEM, PESTS, ("Thrips",))
+
+
+@pytest.mark.parametrize(
+    ("text", "stem", "options"),
+    [
+        ("哪种是昆虫()A.锈病B.蓟马C.黑穗病", "哪种是昆虫()", ("锈病", "蓟马", "黑穗病")),
+        ("哪种是昆虫? A锈病 B蓟马", "哪种是昆虫?", ("锈病", "蓟马")),
+        (f"{STEM}\nA Rust\nB Thrips\nC Smut", STEM, PESTS),
+        (f"{STEM}\n- A. Rust\n- B. Thrips\n- C. Smut", STEM, PESTS),
+        (f"{STEM}\nOption A: Rust\nOption B: Thrips\nOption C: Smut", STEM, PESTS),
+        (f"{STEM}\nA. Rust   B. Thrips\nC. Smut   D. Rot", STEM, (*PESTS, "Rot")),
+        (f"{LINES} D. Rot", STEM, (*PESTS, "Rot")),
+        (f"{LINES}\nAnswer with A, B or C.", f"{STEM}\nAnswer with A, B or C.", PESTS),
+        (f"{STEM} A. Rust B. Thrips C. Smut. Give one letter.", f"{STEM}\nGive one letter.", PESTS),
+        ("Which is it: A. Rust, B. Thrips, or C. Smut?", "Which is it:", PESTS),
+        ("The pest is (a) Rust (b) Thrips (c) Smut", "The pest is", PESTS),
+        ("Which? (a) x (b) y (c) both (a) and (b)", "Which?", ("x", "y", "both (a) and (b)")),
+        ("Which?\nA. B. cinerea\nB. A. niger\nC. Mould and D. dadantii", "Which?", None),
+        ("Which? A. A. niger B. C. album C. D. carota", "Which?", ("A. niger", "C. album", "D. carota")),
+        ("What kills A. flavus? A. Heat B. Frost", "What kills A. flavus?", ("Heat", "Frost")),
+        ("Which?\nA. fungi\nB. bacteria", "Which?", ("fungi", "bacteria")),
+        ("Which?\nA. Dig\n  deep\nB. Sow\n  thinly\n\nBe brief.", "Which?\nBe brief.", None),
+        ("1. Wet\n2. Dry\nWhich hold?\na) 1 only\nb) 1 and 2", "1. Wet\n2. Dry\nWhich hold?", None),
+        ("Rate?\nA. 1.5 kg\nB. 2.5 kg", "Rate?", ("1.5 kg", "2.5 kg")),
+    ],
+    ids=ascii,
+)
+def test_options_are_cut_where_their_author_ended_them(text, stem, options):
+    question = read(row(text, "B")).question
+
+    assert (question.text, question.answers) == (stem, (question.options[1],))
+    if options:
+        assert question.options == options
+    else:
+        assert text.count(question.options[-1]) == 1
+        assert text.removesuffix("\n\nBe brief.").endswith(question.options[-1])
+        assert len(question.options) == 2 + ("C. " in text)
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("Do this:\n1. Dig\n2. Plant\n3. Water\nHow many days should pass between them?", "2"),
+        ("Do this:\n1. Dig\n2. Plant\n3. Water\nWhat comes first?", "Dig"),
+        ("Do this:\n1. Dig\n2. Plant\n3. Water\nName what comes first.", "Dig"),
+        ("Which of these steps follows digging?\n1. Dig\n2. Plant\n3. Water", "Plant"),
+        ("Which step is wrong?\n1. Dig\n2. Burn\n3. Water", "2"),
+        ("Name the next step.\n1. Dig\n2. Plant", "Water"),
+        ("Order these.\n1. Water\n2. Dig\n3. Plant", "2, 3, 1"),
+        (STEPS, "B, C, A"),
+        (STEPS, "BCA"),
+        ("Explain (a) why lime is used and (b) when.", "Acid soil; autumn"),
+        ("Which element is short if (a) tips die and (b) stems crack?", "B"),
+        ("Which causes grey mould, A. niger or B. cinerea?", "B. cinerea"),
+        ("Plot A: clay. Plot B: sand. Which drains faster?", "B"),
+        ("A farmer has plots A, B and C in a row. Which is in the middle?", "B"),
+        ("Carrots have vitamin A. Yeast has vitamin B. Which do lemons have?", "C"),
+        ("A地块施氮,B地块不施,哪个产量高?", "A"),
+        ("Which nutrient is it?\na) Leaf edges scorch\nb) Stalks lodge", "K"),
+    ],
+    ids=ascii,
+)
+def test_prose_and_steps_stay_as_they_are(text, key):
+    question = read(row(text, key)).question
+
+    assert (question.type, question.text, question.answers) == ("short", text, (key,))
+
+
+@pytest.mark.parametrize("key", ["B", "Plant"])
+@pytest.mark.parametrize("asked", ["Which step follows A?", "Name the second step."])
+def test_a_list_that_the_question_is_about_keeps_its_place_and_order(asked, key):
+    text = f"Do this:\nA. Dig\nB. Plant\nC. Water\n{asked}"
+
+    question = read(row(text, key)).question
+
+    assert (question.text, question.options, question.answers) == (text, ("A", "B", "C"), ("B",))
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "cause"),
+    [
+        (NUMBERED, "2", "may be an amount"),
+        (LINES, "1", "may name an item"),
+        (LINES, "D", "may name an item"),
+        (LINES, "A. Thrips", "may name an item"),
+        ("Is it (a) rust, (b) smut or (c) blight?", "b", "may name an item"),
+        (f"{STEM} A Rust B Thrips C Smut", "B", "unclear where"),
+        (f"{LINES}\nE. Rot", "B", "unclear where"),
+        ("Which? A. Zinc B. Vitamin B. Iron C. Tin", "B", "unclear where"),
+        (f"{LINES}\nD. Smut", "B", "more than once"),
+    ],
+    ids=ascii,
+)
+def test_a_list_with_two_readings_is_refused_until_the_type_settles_it(text, key, cause):
+    assert cause in read(row(text, key)).problem(1)
+    assert read(row(text, key, type="short")).question.text == text
+
+
+def test_numbers_name_options_where_the_row_a_flag_or_the_whole_file_says_so():
+    counts = [row(NUMBERED.replace("Which is", "How many are"), key) for key in "123"]
+
+    assert read(row(NUMBERED, "2", type="mcq")).answers == ["Thrips"]
+    assert read(row(NUMBERED, "2"), keys="from-1").answers == ["Thrips"]
+    assert read(*(row(NUMBERED, key) for key in "123")).answers == list(PESTS)
+    assert len(read(*counts).problems) == 3
+
+
+def test_a_key_that_may_be_an_order_is_never_scored_as_a_set():
+    columns = row("Order these.", ["Dig", "Plant", "Water"], options=["Water", "Dig", "Plant"])
+
+    assert "may give the order" in read(row(LINES, "B"), row(STEPS, "B, C, A")).problem(2)
+    assert "may be an order" in read(columns).problem(1)
+    assert read(columns | {"type": "choice"}).answers == ["Water+Dig+Plant"]
+    assert read(row(LINES, "A, B, C")).answers == ["Rust+Thrips+Smut"]
+
+
+def test_a_letter_that_is_an_option_too_is_read_as_the_file_reads_its_keys():
+    groups = row("Which group?\nA. O\nB. A\nC. B", "A")
+
+    assert read(groups, row(LINES, "C")).answers == ["O", "Smut"]
+    assert "--keys" in read(groups).problem(1)
+
+
+def test_open_rows_get_their_type_without_regard_to_the_choices_among_them():
+    why = row("Why lime?", "To raise the pH so that nutrients become available.")
+
+    assert read(*[row(LINES, "B")] * 5, why).questions[-1].type == "long"
+
+
+def test_options_that_are_in_a_column_too_are_shown_once():
+    assert read(row(LINES, "B", options=list(PESTS))).question.text == STEM
+    assert read(row(NUMBERED, "B", options=list(PESTS))).question.text == NUMBERED
+    assert "another order" in read(row(LINES, "A", options=list(PESTS[::-1]))).problem(1)
+
+
+def test_a_public_file_gives_the_choices_that_it_says_it_has():
+    questions = read_file(shared("benchmarks/seedbench/zero_shot_33.json")).questions
+
+    assert [q.type == "choice" for q in questions] == ["choice" in q.metadata["task_type"] for q in questions]
+
+
+PIECES = st.sampled_from(
+    ["A.", "B.", "C.", "(a)", "(b)", "1.", "2.", "A", "B", " ", " ", "\n", "?", "x", "y z"]
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=500, database=None)
+@given(st.lists(PIECES, max_size=16), st.sampled_from(["B", "a", "2", "x", "A, B"]))
+def test_no_word_of_a_question_is_lost(pieces, key):
+    text = "Q " + "".join(pieces)
+
+    for parsed in read(row(text, key)).parsed:
+        shown = " ".join([parsed.question.text, *parsed.question.options])
+        assert [shown.count(word) for word in "Qxyz"] == [text.count(word) for word in "Qxyz"]
