@@ -18,9 +18,9 @@ from cabbage_ingest.reading import read
 from cabbage_ingest.rows import Row
 from cabbage_ingest.sources import resolve
 from cabbage_ingest.tasks import ReadOptions
-from cabbage_judge.distributions import from_logprobs
 from cabbage_judge.prompts import simple_prompt
 from cabbage_judge.rubrics import BUILT_IN, load_rubric
+from cabbage_judge.verdicts import criterion_score, read_bare_score
 
 # The prompt's form was chosen on the first six questions of each task.
 HELD_OUT = slice(6, None)
@@ -33,7 +33,9 @@ async def main(name: str) -> None:
     async def score(rubric: Rubric, question: Question, candidate: str) -> float:
         prompt = simple_prompt(rubric, rubric.criteria[0], question, candidate)
         completion = await endpoint.complete(ModelRequest(model, prompt, want_logprobs=True), CallWatcher())
-        return expected_score(from_logprobs(completion.logprobs.candidates(0)), "paper")
+        stated = read_bare_score(completion.reply.text).score
+        verdict = criterion_score("", [stated], completion.logprobs.candidates(0), None)
+        return expected_score(verdict.distribution, "paper")
 
     for kind in JUDGED_TYPES:
         (task,) = resolve([f"starter/{kind}"], ReadOptions(), Path())

@@ -139,10 +139,11 @@ def test_citations_count_wherever_they_stand():
     [
         ({"answer": "D"}, CHOICE, "stop"),
         ({"answer": "A"}, CHOICE, "length"),
-        ("I cannot help with that.", LONG, "stop"),
+        ("I cannot help with that.", LONG, "refused"),
+        ("<think>It is rust.", LONG, "stop"),
     ],
 )
-def test_an_unclear_cut_off_or_declining_reply_is_no_draft(said, case, finish):
+def test_an_unclear_cut_off_or_refused_reply_is_no_draft(said, case, finish):
     assert heard("draft", said, case=case, finish=finish).draft is None
 
 
@@ -205,7 +206,7 @@ def test_a_citation_is_found_in_any_usual_form_and_is_no_part_of_the_answer(writ
     found = heard("draft", {"answer": f"Tar spot {written}"}, case=SHORT).draft
     in_a_note = heard("draft", {"image_1": f"Spots {written}", "answer": "A"}).draft
 
-    assert ("E9" in found.citations, found.gist, "E9" in in_a_note.citations) == (True, "tar spot", True)
+    assert ("E9" in found.citations, found.gist, "E9" in in_a_note.citations) == (True, "tarspot", True)
 
 
 @pytest.mark.parametrize(

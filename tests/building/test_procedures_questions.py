@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cabbage_contracts.questions import LETTERS, Question
-from cabbage_infra.replies.letters import read_letters
+from cabbage_infra.replies.letters import chosen_letters
 from cabbage_ingest.building.procedures.distractors import sift
 from cabbage_ingest.building.procedures.procedure import Procedure
 from cabbage_ingest.building.procedures.questions import Gap, choice, plan
@@ -85,7 +85,7 @@ def test_orders_are_shuffled_in_a_run_and_read_from_replies():
     assert {shown_options(question, 0, repeat)[0] for repeat in range(1, 5)} == set(options)
     for letter, option in zip(LETTERS, options, strict=False):
         for reply in (option, f"{letter}. {option}", f"The answer is {letter}."):
-            assert read_letters(reply, options, several=False) == letter
+            assert chosen_letters(reply, options, several=False) == letter
 
 
 @pytest.mark.parametrize("seed", range(10))

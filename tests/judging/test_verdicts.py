@@ -72,7 +72,7 @@ def test_spellings_of_one_score_add_up():
 
 
 def test_other_numbers_are_no_scores():
-    assert score_of(['{"score":"', ('2"}', {'2"}': 0.2, "10": 0.3, "45": 0.2, "6": 0.1, "Ġ4": 0.2})]) == (
+    assert score_of(['{"score":"', ('2"}', {'2"}': 0.3, "10": 0.2, "45": 0.1, "6": 0.1, "Ġ4": 0.3})]) == (
         3,
         "logprobs",
     )
@@ -83,7 +83,30 @@ def test_with_no_digit_among_the_candidates_the_score_is_the_stated_one():
 
 
 def test_a_chosen_token_that_the_list_leaves_out_still_counts():
-    assert score_of(['{"score":', ("3", {"5": 0.1}), "}"]) == (4, "logprobs")
+    assert score_of(['{"score":', ("3", {"5": 0.1, "4": 0.6}), "}"]) == (4, "logprobs")
+
+
+@pytest.mark.parametrize(
+    "alternatives",
+    [
+        {"1": math.exp(-14), "four": 0.9},
+        {"4": 0.05, "1": 0.3, "The": 0.6},
+        {"4": 0.25, "5": 0.25, "Good": 0.5},
+    ],
+)
+def test_scores_that_hold_little_of_the_probability_weigh_nothing(alternatives):
+    assert score_of(['{"score":', ("4", alternatives), "}"]) == (4, "stated")
+
+
+def test_alternatives_that_lack_the_stated_score_belong_to_another_token():
+    assert criterion_score("c", [4], [Candidate(token="1", logprob=0)], None).method == "stated"
+
+
+def test_a_score_that_the_judge_only_thought_of_is_not_its_verdict():
+    thought = ['◁think▷{"score":', ("1", DECOY), "}◁/think▷"]
+
+    assert score_of([*thought, '{"score":', ("4", {"4": 0.6, "5": 0.4}), "}"]) == (4.4, "logprobs")
+    assert read_scores('[THINK]{"score": 1}', ["score"]) is None
 
 
 def test_tokens_that_do_not_spell_the_reply_are_not_used():

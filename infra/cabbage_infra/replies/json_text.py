@@ -2,16 +2,17 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from itertools import islice
+
+from cabbage_infra.replies.thinking import without_thinking
 
 _DECODER = json.JSONDecoder(strict=False, parse_float=str, parse_int=str, parse_constant=str)
 _OBJECT_START = re.compile(r'\{\s*"')
 _BEFORE_KEY = re.compile(r'\s*[{,]\s*(?=")')
 _BEFORE_VALUE = re.compile(r"\s*:\s*")
 _OBJECT_END = re.compile(r"\s*,?\s*\}")
-_THINKING = re.compile(r"\A.*</think(?:ing)?>", re.DOTALL)
 _MOST_OBJECTS = 200
 
 
@@ -24,20 +25,28 @@ class Field:
     value_start: int
 
 
-def end_of_thinking(text: str) -> int:
-    """Where the reply proper starts, for servers that leave a model's thinking in its text."""
-    thinking = None if text.lstrip().startswith("{") else _THINKING.match(text)
-    return thinking.end() if thinking else 0
+@dataclass(frozen=True)
+class JsonObject:
+    fields: dict[str, Field]
+    start: int
+    end: int
 
 
-def objects_with(text: str, keys: Collection[str]) -> list[dict[str, Field]]:
-    """The outermost objects that have all these keys, whether bare, fenced, in prose or nested."""
+def objects_with(reply: str, keys: Collection[str]) -> list[dict[str, Field]]:
+    """Return the fields of the objects that have all these keys, other than in the model's thinking."""
+    found = find_objects(without_thinking(reply) or "", lambda present: all(key in present for key in keys))
+    return [each.fields for each in found]
+
+
+def find_objects(text: str, is_wanted: Callable[[Collection[str]], bool]) -> list[JsonObject]:
+    """Return the outermost objects whose keys are wanted, whether bare, fenced, in prose or nested."""
     found, taken_until = [], 0
-    for start in islice(_OBJECT_START.finditer(text, end_of_thinking(text)), _MOST_OBJECTS):
+    # The last ones, since the last answer counts.
+    for start in deque(_OBJECT_START.finditer(text), _MOST_OBJECTS):
         if start.start() >= taken_until and (parsed := _object_at(text, start.start())):
             fields, end = parsed
-            if all(key in fields for key in keys):
-                found.append(fields)
+            if is_wanted(fields):
+                found.append(JsonObject(fields, start.start(), end))
                 taken_until = end
     return found
 

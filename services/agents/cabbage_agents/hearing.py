@@ -24,7 +24,7 @@ from cabbage_contracts.base import well_formed
 from cabbage_contracts.calls import Reply
 from cabbage_contracts.events import AgentReplied, ToolUsed
 from cabbage_contracts.teams import Case, Gate, TeamSpec
-from cabbage_infra.replies.answers import declines, stated_answer
+from cabbage_infra.replies.answers import long_answer, short_answer
 from cabbage_infra.replies.json_text import objects_with
 from cabbage_infra.replies.letters import chosen_letters
 from cabbage_infra.replies.normalising import normalise
@@ -84,19 +84,20 @@ def _reviewed(team: TeamSpec, case: Case, reply: Reply) -> Reviewed:
 
 
 def _draft(case: Case, step: Step, reply: Reply) -> Draft | None:
-    parts, _ = ([], False) if reply.fault else stated_answer(reply.text, has_options=bool(case.options))
-    answer = ("\n" if case.is_long else ", ").join(parts).strip()
+    text = "" if reply.fault else reply.text
+    stated = long_answer(text)
     if case.options:
-        gist = answer = chosen_letters(list(map(keeping, parts)), case.options, case.kind == "several") or ""
+        gist = answer = chosen_letters(text, case.options, case.kind == "several") or ""
     else:
-        gist = "" if declines(bare := keeping(answer)) else normalise(bare, "paper") or bare.strip()
+        answer = stated if case.is_long else short_answer(text)
+        gist = normalise(bare := keeping(answer), "paper") or bare.strip()
     if not gist:
         return None
     said = _fields(reply, "answer")
     reasoning = _text(said, "reasoning")
     images = tuple(_text(said, f"image_{n}") for n in range(1, len(case.images) + 1))
     listed = (label for item in _items(said.get("citations")) for label in listed_in(item))
-    cited = dict.fromkeys([*listed, *cited_in("\n".join([*images, reasoning, *parts]))])
+    cited = dict.fromkeys([*listed, *cited_in("\n".join([*images, reasoning, stated]))])
     return Draft(answer, gist, reasoning, images, tuple(cited), step.name)
 
 

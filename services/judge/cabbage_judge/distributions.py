@@ -30,18 +30,27 @@ def candidates_at(logprobs: TokenLogprobs, text: str, key_start: int, digit: int
     index = bisect_right(list(accumulate(map(len, logprobs.pieces))), start + len(field) - 1)
     alternatives, chosen = logprobs.candidates(index), logprobs.chosen(index)
     # Some servers leave the chosen token out of the list. Alone, it is no distribution.
-    if chosen and from_logprobs(alternatives) and all(other.token != chosen.token for other in alternatives):
+    if chosen and any(_masses(alternatives)) and all(other.token != chosen.token for other in alternatives):
         return (*alternatives, chosen)
     return alternatives
 
 
-def from_logprobs(candidates: Sequence[Candidate]) -> Distribution | None:
-    """Renormalised over 1 to 5. None if no candidate is a score."""
+def from_logprobs(candidates: Sequence[Candidate], stated: int) -> Distribution | None:
+    """Return the scores' probabilities, renormalised over 1 to 5.
+
+    There are none unless the scores, the stated one among them, hold most of the token's probability.
+    Renormalising a remainder would turn noise into a verdict.
+    """
+    masses = _masses(candidates)
+    return _normalised(masses) if math.fsum(masses) > 0.5 and masses[stated - 1] else None
+
+
+def _masses(candidates: Sequence[Candidate]) -> list[float]:
     masses = [0.0] * 5
     for candidate in candidates:
         if score := _SCORE_TOKEN.fullmatch(candidate.token):
             masses[int(score[1]) - 1] += math.exp(min(candidate.logprob, 0))
-    return _normalised(masses) if any(masses) else None
+    return masses
 
 
 def from_scores(scores: Sequence[int]) -> Distribution:

@@ -4,14 +4,17 @@ from collections.abc import Collection
 
 from cabbage_contracts.protocols import Protocol
 from cabbage_contracts.questions import Question
-from cabbage_infra.replies.normalising import normalise
+from cabbage_infra.replies.answers import is_yes_or_no, yes_or_no
+from cabbage_infra.replies.normalising import is_same_answer
 
 
 def matches_exactly(question: Question, answer: str, protocol: Protocol) -> bool:
-    references = (*question.answers, *question.accepted_answers)
-    if normalised := normalise(answer, protocol):
-        return any(normalised == normalise(reference, protocol) for reference in references)
-    return answer.strip() in references
+    for key in (*question.answers, *question.accepted_answers):
+        if is_same_answer(answer, key, question.text, protocol):
+            return True
+        if protocol == "paper" and is_yes_or_no(key) and yes_or_no(answer) == yes_or_no(key):
+            return True
+    return False
 
 
 def chose_rightly(question: Question, chosen: Collection[str]) -> bool:

@@ -1,13 +1,14 @@
 """Reading a raw reply, and scoring it where no judge is needed."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from cabbage_contracts.calls import Reply
 from cabbage_contracts.events import Unusable
 from cabbage_contracts.protocols import RULES, Protocol
 from cabbage_contracts.questions import JUDGED_TYPES, LETTERS, Question
-from cabbage_infra.replies.answers import declines, stated_answer
+from cabbage_infra.replies.answers import is_json, long_answer, short_answer
 from cabbage_infra.replies.letters import chosen_letters
+from cabbage_infra.replies.thinking import without_thinking
 from cabbage_judge.matching import chose_rightly, matches_exactly
 
 
@@ -20,20 +21,25 @@ class Reading:
 
 
 def read_reply(question: Question, options: tuple[str, ...], reply: Reply) -> Reading:
-    if reply.fault:
-        return Reading(unusable=reply.fault)
-    parts, is_plain_text = stated_answer(reply.text, has_options=bool(options))
-    reading = _read_answer(question, options, parts)
-    return replace(reading, free_text=is_plain_text and not reading.unusable)
+    text = without_thinking(reply.text)
+    if reply.fault or text is None:
+        return Reading(unusable=reply.fault or "cut_off")
+    letters = ""
+    if question.type == "choice":
+        letters = chosen_letters(text, options, len(question.answers) > 1) or ""
+        answer = "\n".join(_chosen(letters, options))
+    elif question.type in JUDGED_TYPES:
+        answer = long_answer(text)
+    else:
+        # A key may itself look like a labelled line, as "Nitrogen: low" does.
+        answer = text.strip() if _is_the_key(question, text) else short_answer(text)
+    if not answer:
+        return Reading(unusable="unreadable")
+    return Reading(answer, letters, free_text=not is_json(text))
 
 
-def _read_answer(question: Question, options: tuple[str, ...], parts: list[str]) -> Reading:
-    text = ("\n" if question.type in JUDGED_TYPES else ", ").join(parts).strip()
-    if question.type == "choice" and (letters := chosen_letters(parts, options, len(question.answers) > 1)):
-        return Reading(answer="\n".join(_chosen(letters, options)), letters=letters)
-    if declines(text) and not matches_exactly(question, text, "paper"):
-        return Reading(unusable="refused")
-    return Reading(answer=text) if text and question.type != "choice" else Reading(unusable="unreadable")
+def _is_the_key(question: Question, text: str) -> bool:
+    return any(":" in key for key in question.answers) and matches_exactly(question, text, "paper")
 
 
 def is_right(question: Question, options: tuple[str, ...], reading: Reading) -> dict[Protocol, bool] | None:

@@ -8,7 +8,8 @@ from statistics import fmean
 from cabbage_contracts.base import well_formed
 from cabbage_contracts.calls import Candidate
 from cabbage_contracts.events import CriterionScore
-from cabbage_infra.replies.json_text import end_of_thinking, objects_with
+from cabbage_infra.replies.json_text import objects_with
+from cabbage_infra.replies.thinking import without_thinking
 from cabbage_judge.distributions import from_logprobs, from_scores
 
 _SCORE = re.compile(r"\s*([1-5])(?:\.0+)?\s*")
@@ -38,7 +39,7 @@ def read_scores(text: str, keys: Sequence[str]) -> dict[str, StatedScore] | None
 
 
 def read_bare_score(text: str) -> StatedScore | None:
-    found = _BARE_SCORE.fullmatch(text, end_of_thinking(text))
+    found = _BARE_SCORE.fullmatch(without_thinking(text) or "")
     return StatedScore(int(found[1]), found.start(1), found.start(1)) if found else None
 
 
@@ -54,7 +55,7 @@ def criterion_score(
     criterion: str, stated: Sequence[int], candidates: Sequence[Candidate], reasoning: str | None
 ) -> CriterionScore:
     """From one score for each sample, and the alternatives at the first one's token."""
-    weighted = from_logprobs(candidates) if len(stated) == 1 else None
+    weighted = from_logprobs(candidates, stated[0]) if len(stated) == 1 else None
     return CriterionScore(
         criterion=criterion,
         distribution=weighted or from_scores(stated),
