@@ -1,20 +1,23 @@
-"""Means and their 95% intervals. docs/scoring.md gives the method."""
+"""Means and their 95% intervals. docs/comparing.md gives the method."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from math import sqrt
+from dataclasses import dataclass, replace
+from math import erfc, sqrt
 from statistics import NormalDist, fmean, stdev
 
 _Z = NormalDist().inv_cdf(0.975)
-# Imagined clusters of the greatest possible spread, so that a few like scores don't look certain.
-_PRIOR_CLUSTERS = 2
+# The steps of a bisection, down to a quarter of a millionth of the scale.
+_HALVES = tuple(0.5**n for n in range(1, 23))
 # Sums differ in their last bits with the order of rows, and so between databases.
 _DIGITS = 12
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Sums over clusters, where a cluster has `size` questions whose scores add up to `total`."""
+    """Sums over clusters, where a cluster has `size` questions whose scores add up to `total`.
+
+    `largest` is the size of the largest cluster. Without it, unequal clusters get a wider interval.
+    """
 
     clusters: int
     size: float
@@ -22,6 +25,7 @@ class Moments:
     size_squared: float
     total_squared: float
     size_by_total: float
+    largest: float | None = None
 
     @property
     def mean(self) -> float:
@@ -29,25 +33,98 @@ class Moments:
 
     def scaled_to(self, size: float) -> "Moments":
         by = size / self.size
-        squares = (self.size_squared, self.total_squared, self.size_by_total)
-        return Moments(self.clusters, size, self.total * by, *(square * by**2 for square in squares))
+        return Moments(
+            self.clusters,
+            size,
+            self.total * by,
+            self.size_squared * by**2,
+            self.total_squared * by**2,
+            self.size_by_total * by**2,
+            self.largest and self.largest * by,
+        )
+
+    def as_shares(self, start: float, end: float) -> "Moments":
+        """Return the moments on a scale where a score of `start` is 0 and one of `end` is 1."""
+        span, moved = end - start, self.size_by_total - start * self.size_squared
+        return Moments(
+            self.clusters,
+            self.size,
+            (self.total - start * self.size) / span,
+            self.size_squared,
+            (self.total_squared - start * (self.size_by_total + moved)) / span**2,
+            moved / span,
+            self.largest or self._largest_possible(),
+        )
+
+    def _largest_possible(self) -> float:
+        """Return Samuelson's bound on the largest cluster, which is exact for clusters of one size."""
+        spread = max(self.size_squared * self.clusters - self.size**2, 0)
+        return (self.size + sqrt(spread * (self.clusters - 1))) / self.clusters
+
+
+@dataclass(frozen=True)
+class ScoreTest:
+    """A one-sided score test of a mean of bounded scores, whose evidence never falls when a score rises.
+
+    Its settings allow for low scores that the sample lacks (`unseen`), for a long tail of them (`skew`),
+    and for a variance that comes from few clusters (`few`). `benchmarks.intervals` checks them.
+    """
+
+    unseen: float
+    skew: float
+    few: float
+
+    def z(self, shares: Moments, mean: float) -> float:
+        """Return the evidence, as a normal deviate, that the true mean of the shares is above `mean`."""
+        m = shares
+        if (excess := m.total - mean * m.size) <= 0:
+            return 0
+        typical, largest = m.size_squared / m.size, m.largest or m.size
+        # No scores vary more than right-or-wrong ones, so Wilson's test (continuity-corrected) always holds.
+        wilson = (excess - largest / 2) / sqrt(mean * (1 - mean) * m.size_squared)
+
+        # A mean below the sample's implies more low scores, and so more variance, than the sample shows.
+        skew = max(2 * mean - 1, self.skew * mean**3)
+        weighted_excess = m.size_by_total - mean * m.size_squared
+        variance = m.total_squared - mean * m.size_by_total + (skew - mean) * weighted_excess
+        # The usual excess / sqrt(variance) is the formula below at its best step, variance / excess.
+        # From the second step up, a higher score adds more to the excess than its square takes away.
+        # The third keeps scores that are all alike from looking certain.
+        step = max(variance / excess, largest * (1 - mean + skew / 2), typical * min(self.unseen * mean, 1))
+        squared = 2 * excess / step - variance / step**2
+        return max(wilson, sqrt(squared / (1 + self.few * typical / m.size)))
+
+    def p_value(self, moments: Moments, low: float, high: float) -> float:
+        """Return the two-sided p-value that the true mean is halfway from `low` to `high`."""
+        shares = moments.as_shares(*((low, high) if 2 * moments.mean > low + high else (high, low)))
+        if (z := self.z(shares, 0.5)) > _Z:
+            # `unseen` is set for the 5% level. Beyond it, the chance of having missed the low scores
+            # falls twice as fast as that allows for.
+            z = min(sqrt(2 * z**2 - _Z**2), replace(self, unseen=0).z(shares, 0.5))
+        return erfc(z / sqrt(2))
+
+    def interval(self, moments: Moments, low: float, high: float) -> tuple[float, float]:
+        """Return the means from `low` to `high` that the test rejects in neither direction."""
+        above, below = (self._lower_bound(moments.as_shares(*ends)) for ends in ((low, high), (high, low)))
+        return round(low + (high - low) * above, _DIGITS), round(high - (high - low) * below, _DIGITS)
+
+    def _lower_bound(self, shares: Moments) -> float:
+        # Bisection over fixed points, so that more evidence at every mean can't give a lower bound.
+        bound = 0.0
+        for half in _HALVES:
+            if self.z(shares, bound + half) > _Z:
+                bound += half
+        return bound
+
+
+MEAN_TEST = ScoreTest(unseen=1.6, skew=1, few=2)
+# For differences between paired scores. On right-or-wrong answers it stays close to McNemar's test.
+PAIRED_TEST = ScoreTest(unseen=2, skew=0.45, few=0)
 
 
 def interval(moments: Moments, low: float, high: float) -> tuple[float, float]:
-    """Wilson's interval, at the number of independent right-or-wrong answers that would vary as much."""
-    m, span, mean = moments, high - low, moments.total / moments.size
-    share = min(max((mean - low) / span, 0), 1)
-    widest = share * (1 - share) * m.size_squared / m.clusters
-    effective = m.size**2 / m.size_squared
-    if m.clusters > 1 and widest > 1e-9:
-        observed = max(m.total_squared - 2 * mean * m.size_by_total + mean**2 * m.size_squared, 0) / span**2
-        effective *= widest * (m.clusters + _PRIOR_CLUSTERS) / (observed + _PRIOR_CLUSTERS * widest)
-    pull = _Z**2 / effective
-    centre = (share + pull / 2) / (1 + pull)
-    reach = sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return round(low + span * max(centre - reach, 0), _DIGITS), round(
-        low + span * min(centre + reach, 1), _DIGITS
-    )
+    """Return the 95% interval of a mean of scores that lie between `low` and `high`."""
+    return MEAN_TEST.interval(moments, low, high)
 
 
 def over_repeats(means: Sequence[float]) -> tuple[float, float] | None:

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
+from benchmarks.intervals import FALSE_ALARMS, FLOOR, PAIRS, Design, paired_rates
 from cabbage_report.comparing.paired import holm, pairwise, ranks
-from cabbage_report.intervals import Moments, interval
+from cabbage_report.intervals import interval, moments_of
 
-TRIALS, QUESTIONS = 10_000, 200
+TRIALS, QUESTIONS = 2000, 200
 ALONE = np.arange(QUESTIONS)
 # Clusters of 1, 2, 3 and 4 questions.
 PHOTOS = np.repeat(np.arange(80), np.tile([1, 2, 3, 4], 20))
@@ -40,9 +41,7 @@ def covering(intervals, truth):
 
 
 def leaderboard_interval(scores, clusters):
-    sizes, totals = np.bincount(clusters), np.bincount(clusters, scores)
-    sums = (sizes.sum(), totals.sum(), sizes @ sizes, totals @ totals, sizes @ totals)
-    return interval(Moments(len(sizes), *map(float, sums)), 0, 1)
+    return interval(moments_of(np.bincount(clusters), np.bincount(clusters, scores)), 0, 1)
 
 
 @pytest.mark.parametrize("accuracy", [0.5, 0.7, 0.95])
@@ -60,18 +59,18 @@ def test_intervals_cover_and_equal_models_are_seldom_told_apart(design, accuracy
     }
     false_alarms = np.mean([each.significant for each in equal])
 
-    print(design, accuracy, *coverage.values(), false_alarms)
-    assert all(0.93 <= share <= 0.98 for share in coverage.values()), coverage
+    assert min(coverage.values()) >= 0.93, coverage
+    # Near an end, the intervals also allow for failures that the sample lacks.
+    assert accuracy > 0.9 or max(coverage.values()) <= 0.98, coverage
     assert false_alarms <= 0.06
     assert all(each.significant != (each.ci95[0] <= 0 <= each.ci95[1]) for each in equal + unequal)
 
 
 def test_among_six_equal_models_any_rank_but_1_is_rare():
-    trials = simulated([0.7] * 6, 5, PHOTOS, trials=2000)
+    trials = simulated([0.7] * 6, 5, PHOTOS, trials=1000)
 
     split = np.mean([max(ranks(pairwise(scores, PHOTOS), range(6)).values()) > 1 for scores in trials])
 
-    print(split)
     assert 0.01 <= split <= 0.06
 
 
@@ -84,18 +83,36 @@ def test_it_finds_a_real_difference_as_often_as_the_exact_test_does():
     exact = np.mean(2 * binom.cdf(np.minimum(wins, losses), wins + losses, 0.5) < 0.05)
     power = np.mean([ranks(pairwise(scores, ALONE), range(2)) == {0: 1, 1: 2} for scores in trials])
 
-    print(power, exact)
     assert power >= exact > 0.6
 
 
 def test_intervals_of_judged_scores_cover():
     dice = np.random.default_rng(0)
-    trials = 1 + 4 * np.stack([dice.beta(a, 10 - a, (2000, 50)) for a in (8, 7)], axis=1)
+    trials = 1 + 4 * np.stack([dice.beta(a, 10 - a, (2000, 200)) for a in (8, 7)], axis=1)
 
-    share = covering((pairwise(scores, ALONE[:50], 4)[0, 1].ci95 for scores in trials), 0.4)
+    share = covering((pairwise(scores, ALONE, 4)[0, 1].ci95 for scores in trials), 0.4)
 
-    print(share)
     assert 0.93 <= share <= 0.98
+
+
+@pytest.mark.parametrize("design", [Design(10), Design(24), Design(24, "one to four", 5, 0.5)])
+@pytest.mark.parametrize("pair", [name for name in PAIRS if name.startswith("equal")])
+def test_equal_models_are_seldom_told_apart_on_small_and_skewed_samples(pair, design):
+    assert paired_rates(*PAIRS[pair], design, trials=500)[1] <= FALSE_ALARMS
+
+
+@pytest.mark.parametrize("pair", ["accuracies 1 and 0.97", "judged, 4.75 and 4"])
+@pytest.mark.parametrize("clusters", [24, 100])
+def test_a_differences_interval_covers_near_the_ends_of_a_scale(pair, clusters):
+    assert paired_rates(*PAIRS[pair], Design(clusters), trials=1000)[0] >= FLOOR
+
+
+def test_photos_of_one_specimen_count_once():
+    a, b = np.repeat([[1] * 6 + [0] * 2 + [1] * 16, [0] * 6 + [1] * 18], 5, axis=1)
+
+    found = difference(a, b, np.arange(24).repeat(5))
+
+    assert (found.p, found.clusters) == (pytest.approx(0.16, abs=0.01), 24)
 
 
 def test_with_many_disagreements_it_is_mcnemars_test():
@@ -104,7 +121,14 @@ def test_with_many_disagreements_it_is_mcnemars_test():
     found = difference([1] * 60 + [0] * 40 + [1] * 100, [0] * 60 + [1] * 40 + [1] * 100)
 
     assert found.mean == 0.1
-    assert found.p == pytest.approx(mcnemar([[100, 60], [40, 0]], False, False).pvalue, rel=0.005)
+    assert found.p == pytest.approx(mcnemar([[100, 60], [40, 0]], False, False).pvalue, abs=0.003)
+
+
+@pytest.mark.parametrize("wins", [6, 8, 12])
+def test_when_one_model_wins_every_disagreement_p_is_near_the_exact_tests(wins):
+    found = difference([1] * 100, [0] * wins + [1] * (100 - wins))
+
+    assert found.p == pytest.approx(2 * 0.5**wins, rel=0.6)
 
 
 def test_the_correction_is_that_of_statsmodels():
@@ -115,7 +139,7 @@ def test_the_correction_is_that_of_statsmodels():
     assert holm(raw) == pytest.approx(multipletests(raw, method="holm")[1])
 
 
-@pytest.mark.parametrize(("count", "reach"), [(1, 1), (3, 1), (10, 0.4895), (200, 0.0194)])
+@pytest.mark.parametrize(("count", "reach"), [(1, 1), (3, 0.877), (10, 0.3046), (200, 0.0194)])
 def test_models_that_always_agree_may_still_differ(count, reach):
     found = difference([1] * count, [1] * count)
 

@@ -30,15 +30,17 @@ class _Sums:
         totals.extend([0] * (count - len(totals)))
         known, size, total = m.clusters, m.size, m.total
         size_squared, total_squared, size_by_total = m.size_squared, m.total_squared, m.size_by_total
+        largest = m.largest or 0
         for cluster, score in zip(clusters, scores, strict=True):
             if score is not None:
                 n, t = sizes[cluster], totals[cluster]
                 sizes[cluster], totals[cluster] = n + 1, t + score
                 known, size, total = known + (not n), size + 1, total + score
+                largest = max(largest, n + 1)
                 size_squared += 2 * n + 1
                 total_squared += score * (2 * t + score)
                 size_by_total += t + score * (n + 1)
-        self.moments = Moments(known, size, total, size_squared, total_squared, size_by_total)
+        self.moments = Moments(known, size, total, size_squared, total_squared, size_by_total, largest)
 
 
 class Prefix:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection
 
 from cabbage_contracts.protocols import RULES
-from cabbage_report.intervals import Moments, interval
+from cabbage_report.intervals import interval, moments_of
 from cabbage_report.panel_leniency import Shift, shifts_of
 from cabbage_report.panel_results import Agreement, PanelResult
 from cabbage_report.panel_scores import Contest, contests_in
@@ -90,14 +90,17 @@ def _figure(
     if not repeats.any():
         return None, None
     each = np.where(counted, values, 0).sum(axis=1) / np.maximum(repeats, 1)
+    known = repeats > 0
     if shifted:
         shift, usable = shifted
         moved = usable.sum(axis=1) / np.maximum(repeats, 1)
         each += shift.size * moved + shift.errors * moved.sum()
-    size, total = np.bincount(clusters, repeats > 0), np.bincount(clusters, each)
-    sums = (float(np.sum(term)) for term in (size, total, size * size, total * total, size * total))
-    moments = Moments(int(np.count_nonzero(size)), *sums)
-    return min(max(moments.mean, _LOW), _HIGH), interval(moments, _LOW, _HIGH)
+        # A shift can pass an end of the scale. The mean then stops there, and keeps its spread.
+        reached = each.sum() / known.sum()
+        each[known] += np.clip(reached, _LOW, _HIGH) - reached
+    moments = moments_of(np.bincount(clusters, known), np.bincount(clusters, each))
+    low, high = interval(moments, min(float(each[known].min()), _LOW), max(float(each[known].max()), _HIGH))
+    return moments.mean, (max(low, _LOW), min(high, _HIGH))
 
 
 def _agreement(view: View, contest: Contest) -> Iterator[Agreement]:

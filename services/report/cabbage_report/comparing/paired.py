@@ -6,19 +6,16 @@ Every run ends with a report, so this does without SciPy and statsmodels, which 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from math import erfc, sqrt
-from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
+
+from cabbage_report.intervals import PAIRED_TEST, moments_of
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 ALPHA = 0.05
-_Z = NormalDist().inv_cdf(1 - ALPHA / 2)
-# The share of the metric's range from which a cluster's difference counts as one whole difference seen.
-_NOTICEABLE = 0.1
 # Sums differ in their last bits with the order of rows, and so between databases.
 DIGITS = 12
 
@@ -82,22 +79,10 @@ def _tested(gaps: Floats, members: Integers, span: float, strata: Integers | Non
     known = ~np.isnan(gaps)
     if not (count := int(known.sum())):
         return None
-    gaps, members = gaps[known] / span, members[known]
+    gaps, members = gaps[known], members[known]
     weights = np.ones(count) if strata is None else 1 / np.bincount(strata[known])[strata[known]]
     weights *= count / weights.sum()
-    sizes, totals = np.bincount(members, weights), np.bincount(members, weights * gaps)
-    clusters, sizes_squared = int(np.count_nonzero(sizes)), float(np.square(sizes).sum())
-    mean = round(float(totals.sum()) / count, DIGITS + 1)
-    # Models that have hardly differed yet may still do so. This allowance fades as differences are seen.
-    seen = float(np.minimum(np.abs(totals) / _NOTICEABLE, 1).sum())
-    unseen = _Z**2 / (1 + seen) * sizes_squared / clusters
-    spread = float(np.square(totals - mean * sizes).sum()) + unseen
-
-    z = abs(mean) * count / sqrt(spread + mean**2 * sizes_squared)
-    p = float(f"{erfc(z / sqrt(2)):.10g}")
-    room = count**2 - _Z**2 * sizes_squared
-    reach = _Z * sqrt(spread / room) if room > 0 else 2
-    low, middle, high = (
-        round(span * value, DIGITS) + 0.0 for value in (max(mean - reach, -1), mean, min(mean + reach, 1))
-    )
-    return Difference(middle, (low, high), p, p, count, clusters)
+    moments = moments_of(np.bincount(members, weights), np.bincount(members, weights * gaps))
+    p = float(f"{PAIRED_TEST.p_value(moments, -span, span):.10g}")
+    ci95 = PAIRED_TEST.interval(moments, -span, span)
+    return Difference(moments.mean + 0.0, ci95, p, p, count, moments.clusters)

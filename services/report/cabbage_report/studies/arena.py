@@ -15,7 +15,7 @@ from cabbage_report.plotting import short_names
 from cabbage_report.self_judging import own_models
 from cabbage_report.studies import arena_plot
 from cabbage_report.studies.biases import leniency, self_preference
-from cabbage_report.studies.estimates import Estimate, corrected_p, estimate, is_significant, p_cell
+from cabbage_report.studies.estimates import SCORES, Estimate, corrected_p, estimate, is_significant, p_cell
 from cabbage_report.studies.scores import Scores, known_mean
 
 
@@ -86,7 +86,7 @@ def arena_of(scores: Scores, own_names: Sequence[Sequence[str]]) -> Arena:
         # Only answers that every judge has scored, or the judges would be compared on different ones.
         each = known_mean(np.where(np.isnan(values).any(axis=2, keepdims=True), np.nan, values), 1)
         for (j, judge), (m, model) in product(enumerate(judges), enumerate(models)):
-            arena.matrix.append(Cell(metric, judge, model, m in own[j], mean_of(each[:, j, m]).within(1, 5)))
+            arena.matrix.append(Cell(metric, judge, model, m in own[j], mean_of(each[:, j, m], scale=SCORES)))
             if m in own[j]:
                 preferences[metric, judge, model] = self_preference(each, own, j, m)
         for j, judge in enumerate(judges):

@@ -1,13 +1,17 @@
 """Means and correlations with their uncertainty, where questions are the sample."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import isfinite, sqrt
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cabbage_report.intervals import interval, moments_of
+
 Floats = NDArray[np.float64]
+
+SCORES, DIFFERENCES = (1.0, 5.0), (-4.0, 4.0)
 
 # Sums differ in their last bits with the order of rows, and so between databases.
 _DIGITS = 12
@@ -22,9 +26,6 @@ class Estimate:
     mean: float | None
     ci95: tuple[float, float] | None
     questions: int
-
-    def within(self, low: float, high: float) -> "Estimate":
-        return replace(self, ci95=self.ci95 and (max(self.ci95[0], low), min(self.ci95[1], high)))
 
     def cell(self, sign: str = "+") -> str:
         return "-" if self.mean is None else f"{self.mean:{sign}z.3f}"
@@ -44,23 +45,19 @@ class Correlation:
     pairs: int
 
 
-def estimate(values: Floats, clusters: ArrayLike) -> Estimate:
-    """The mean of one value for each question, with a cluster-robust t interval. NaNs are left out."""
-    from scipy.special import stdtrit
-
-    if not (questions := int(np.count_nonzero(~np.isnan(values)))):
+def estimate(values: Floats, clusters: ArrayLike, scale: tuple[float, float] = DIFFERENCES) -> Estimate:
+    """Return the mean of one value for each question, with a report's interval. NaNs are left out."""
+    values, members = _known(values, clusters)
+    if not len(values):
         return Estimate(None, None, 0)
-    mean, error, count = _mean_and_error(values, clusters)
-    if count < 2:
-        return Estimate(round(mean, _DIGITS), None, questions)
-    reach = float(stdtrit(count - 1, 0.975)) * error
-    return Estimate(
-        round(mean, _DIGITS), (round(mean - reach, _DIGITS), round(mean + reach, _DIGITS)), questions
-    )
+    moments = moments_of(np.bincount(members), np.bincount(members, values))
+    # A net bias is a difference of two differences, so on rare questions it passes the end of their scale.
+    low, high = min(scale[0], float(values.min())), max(scale[1], float(values.max()))
+    return Estimate(moments.mean, interval(moments, low, high) if moments.clusters > 1 else None, len(values))
 
 
 def corrected_p(family: Sequence[Floats], clusters: ArrayLike) -> list[float | None]:
-    """For each, that its mean is zero, by the test behind `estimate`. Holm's correction covers them all."""
+    """Return Holm-corrected p-values of cluster-robust t tests that each set of values leans neither way."""
     from statsmodels.stats.multitest import multipletests
 
     raw = [_p_against_zero(values, clusters) for values in family]
@@ -82,10 +79,15 @@ def _p_against_zero(values: Floats, clusters: ArrayLike) -> float | None:
     return max(by_t, 0.5 ** (count - 1))
 
 
-def _mean_and_error(values: Floats, clusters: ArrayLike) -> tuple[float, float, int]:
-    """With the number of clusters."""
+def _known(values: Floats, clusters: ArrayLike) -> tuple[Floats, NDArray[np.intp]]:
+    """Return the values that are not NaN, and their clusters numbered from 0."""
     known = ~np.isnan(values)
-    values, members = values[known], np.unique(np.asarray(clusters)[known], return_inverse=True)[1]
+    return values[known], np.unique(np.asarray(clusters)[known], return_inverse=True)[1]
+
+
+def _mean_and_error(values: Floats, clusters: ArrayLike) -> tuple[float, float, int]:
+    """Return the mean, its cluster-robust standard error, and the number of clusters."""
+    values, members = _known(values, clusters)
     residuals = np.bincount(members, values - (mean := float(values.mean())))
     count = len(residuals)
     return mean, sqrt(count / max(count - 1, 1) * float(residuals @ residuals)) / len(values), count
