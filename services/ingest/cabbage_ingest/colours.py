@@ -6,7 +6,7 @@ import struct
 from functools import cache, lru_cache
 from itertools import product
 
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms
 
 _SRGB_TOLERANCE = 2  # of 255: the many sRGB profiles in use differ by rounding
 # By the codes of ITU-T H.273. Red, green and blue are in XYZ, adapted to D50 as ICC profiles have them.
@@ -20,13 +20,10 @@ _PRIMARIES = {
 }
 _PQ, _HLG = 16, 18
 _KNEE = 0.7  # of white: brighter light is squeezed, so that highlights keep some detail
-_BITS_TAG, _PHOTOMETRIC_TAG = 258, 262
 
 
 def resizable(image: Image.Image) -> Image.Image:
-    """The image in a mode that can be interpolated: L, LA, RGB, RGBA or CMYK."""
-    if image.mode == "F" or image.mode.startswith("I"):
-        return _eight_bit(image)
+    """An 8-bit image in a mode that can be interpolated: L, LA, RGB, RGBA or CMYK."""
     mode = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("1", "L", "LA") else "RGB"
     if mode != "CMYK" and image.has_transparency_data:
         mode += "A"
@@ -114,21 +111,3 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         abs(before - after) > _SRGB_TOLERANCE for before, after in zip(grid, converted, strict=True)
     )
     return transform if changes else None
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep greys at 255, which turns a picture white."""
-    clear = image.info.get("transparency")
-    tiff_tags = getattr(image, "tag_v2", {})
-    if image.mode.startswith("I;16"):
-        white = 4095.0 if tiff_tags.get(_BITS_TAG) == (12,) else 65535.0
-    else:  # 32-bit and floating-point files don't say what their range is
-        brightest = image.getextrema()[1]
-        assert not isinstance(brightest, tuple)
-        white = next((float(top) for top in (1, 255, 65535) if brightest <= top), brightest)
-    grey = image.convert("F").point(lambda level: level * (255 / white) + 0.5).convert("L")
-    if tiff_tags.get(_PHOTOMETRIC_TAG) == 0:  # zero is white, which Pillow heeds only up to 8 bits
-        grey = ImageOps.invert(grey)
-    if isinstance(clear, int):
-        grey.putalpha(image.convert("I").point([255 * (level != clear) for level in range(65536)], "L"))
-    return grey

@@ -50,6 +50,8 @@ class Picture:
         for top in range(0, height, _BAND_ROWS * factor):
             size = width, min(_BAND_ROWS * factor, height - top)
             band = Image.frombytes(mode, size, pixels[top * stride :], "raw", mode, stride)
+            if mode.startswith("I"):  # a photo, whose range is the file's; a band is too little to judge by
+                band = band.convert("F").point(lambda level: level * (255 / 65535) + 0.5).convert("L")
             band = resizable(band.convert(mode.upper()) if mode.endswith("a") else band).reduce(factor)
             whole = whole or Image.new(band.mode, (band.width, -(-height // factor)))
             whole.paste(band, (0, top // factor))

@@ -13,7 +13,7 @@ from cabbage_infra.blobs import BlobStore
 from cabbage_infra.blobs.batching import Batch
 from cabbage_infra.bulk_files import read_whole
 from cabbage_ingest.fetching import downloaded, is_url, public_url
-from cabbage_ingest.images import BadImageError, prepare
+from cabbage_ingest.images import BadImageError, is_corrected, prepare
 from cabbage_ingest.rows import ImageFile, Problem
 from cabbage_ingest.turns import Allowance
 
@@ -33,10 +33,11 @@ class ImageIntake:
         self._bytes_held = Allowance(100_000_000)
         self._lock = threading.Lock()
         self._index = sqlite3.connect(index, timeout=60, isolation_level=None, check_same_thread=False)
-        # Only a cache: a lost entry costs one more scaling.
+        # Only a cache: a lost entry costs one more scaling. `prepared` is from before levels were stretched.
         self._index.executescript(
             "PRAGMA synchronous = OFF; PRAGMA journal_mode = TRUNCATE;"
             "CREATE TABLE IF NOT EXISTS prepared (original, side, blob, PRIMARY KEY (original, side));"
+            "CREATE TABLE IF NOT EXISTS prepared_2 (original, side, blob, PRIMARY KEY (original, side));"
             "CREATE TABLE IF NOT EXISTS hashed (path PRIMARY KEY, stamp, original)"
         )
         self._new: dict[tuple[str, int], str] = {}
@@ -66,7 +67,7 @@ class ImageIntake:
     def known(self, name: str, original: str, side: int) -> Image | None:
         """The image whose original bytes have this SHA-256, if it is prepared and in the store."""
         with self._lock:
-            query = "SELECT blob FROM prepared WHERE original = ? AND side = ?"
+            query = "SELECT blob FROM prepared_2 WHERE original = ? AND side = ?"
             found = self._index.execute(query, (original, side)).fetchone()
             blob = self._new.get((original, side)) or (found[0] if found else None)
         if blob is None or not self._blobs.has(blob):
@@ -93,7 +94,7 @@ class ImageIntake:
             if self._new or self._newly_hashed:
                 self._index.execute("BEGIN IMMEDIATE")
                 rows = [(*key, blob) for key, blob in self._new.items()]
-                self._index.executemany("INSERT OR REPLACE INTO prepared VALUES (?, ?, ?)", rows)
+                self._index.executemany("INSERT OR REPLACE INTO prepared_2 VALUES (?, ?, ?)", rows)
                 self._index.executemany("INSERT OR REPLACE INTO hashed VALUES (?, ?, ?)", self._newly_hashed)
                 self._new.clear()
                 self._newly_hashed.clear()
@@ -102,10 +103,17 @@ class ImageIntake:
         original = hashlib.sha256(data).hexdigest()
         if image := self.known(name, original, side):
             return image
-        blob = self._blobs.put(prepare(data, side))
+        blob = self._still_good(original, data, side) or self._blobs.put(prepare(data, side))
         with self._lock:
             self._new[original, side] = blob
         return Image(blob=blob, original=original, name=public_name(name))
+
+    def _still_good(self, original: str, data: bytes, side: int) -> str | None:
+        """Return the blob that an earlier release made, unless it was wrong. Answers are kept by it."""
+        with self._lock:
+            query = "SELECT blob FROM prepared WHERE original = ? AND side = ?"
+            found = self._index.execute(query, (original, side)).fetchone()
+        return found[0] if found and self._blobs.has(found[0]) and not is_corrected(data) else None
 
 
 def read_image(file: ImageFile, downloads: Path) -> bytes:

@@ -18,8 +18,12 @@ MAX_PIXELS = 250_000_000  # phones reach 200 million, and a scan of A4 at 1200 d
 _LOSSLESS = ("PNG", "GIF", "BMP", "TIFF")
 _FORMATS = (*_LOSSLESS, "WEBP", "AVIF")
 _JPEG_QUALITY = 90
-_ORIENTATION_TAG = 0x0112
+_ORIENTATION_TAG, _BITS_TAG = 0x0112, 0x0102
 _PIXELS_IN_MEMORY = Allowance(26_000_000)  # two ordinary phone photos, whatever the number of threads
+_UNKNOWN_SAMPLES = (
+    "the TIFF's bands or kind of number can't be read; export one band as 16-bit integers or 32-bit floats, "
+    "or three as RGB of 8 or 16 bits"
+)
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
@@ -46,7 +50,7 @@ def prepare(data: bytes, max_side: int) -> bytes:
             return _from_heif(data, max_side)
         image = _open(data)
         with _PIXELS_IN_MEMORY.using(_pixels_decoded(image, max_side)), closing(image):
-            return _losslessly(image, data, max_side) or _encoded_again(image, max_side)
+            return _losslessly(image, data, max_side) or _encoded_again(image, data, max_side)
     except (BadImageError, ImportError):
         raise
     except MemoryError:
@@ -57,9 +61,28 @@ def prepare(data: bytes, max_side: int) -> bytes:
         if isinstance(error, DecompressionBombError):
             raise _too_large() from None
         cause = " ".join(str(error).split())
+        if cause in ("unknown pixel mode", "Invalid value for samples per pixel"):
+            raise BadImageError(_UNKNOWN_SAMPLES) from None
         raise BadImageError(
             f"the image is damaged or cut short ({cause}); copy or export it again"
         ) from error
+
+
+def is_corrected(data: bytes) -> bool:
+    """Return whether `prepare` stretches or mends the levels of a file that it has accepted."""
+    if data.startswith(jpeg.SIGNATURE) or image_kinds.is_heif(data):
+        return False
+    with closing(image := _open(data)):
+        if not _is_deep(image):
+            return False
+        from cabbage_ingest.deep_images import grey_window, mend_layout, stretched_colour
+
+        if mend_layout(image):
+            return True
+        with _PIXELS_IN_MEMORY.using(image.width * image.height):
+            if len(image.getbands()) == 1:
+                return grey_window(image) is not None
+            return stretched_colour(image, lambda: _open(data)) is not None
 
 
 def _open(data: bytes) -> Image:
@@ -146,17 +169,40 @@ def _losslessly(image: Image, data: bytes, max_side: int) -> bytes | None:
     return b"".join(segments)
 
 
-def _encoded_again(image: Image, max_side: int) -> bytes:
+def _encoded_again(image: Image, data: bytes, max_side: int) -> bytes:
     from cabbage_ingest.colours import resizable
 
     size = _fitted(image.size, max_side)
     fits = size == image.size
     drafted = None if fits else image.draft(None, size)
+    if is_deep := _is_deep(image):
+        from cabbage_ingest.deep_images import mend_layout
+
+        mend_layout(image)
     image.load()
     # Read after loading: Pillow turns a TIFF by itself, and a PNG may keep its EXIF behind the pixels.
     turn, profile = _turn(image), image.info.get("icc_profile")
-    scaled = _scaled(resizable(image), size, drafted[1] if drafted else None)
+    eight_bit = _eight_bit(image, data) if is_deep else image
+    scaled = _scaled(resizable(eight_bit), size, drafted[1] if drafted else None)
     return _encoded(scaled, profile, turn, exact=fits and image.format in _LOSSLESS)
+
+
+def _is_deep(image: Image) -> bool:
+    """Whether an image that is not loaded yet has more than 8 bits a sample."""
+    if image.mode == "F" or image.mode.startswith("I"):
+        return True
+    # Pillow calls 16-bit colour RGB too. Only a TIFF's tags and a PNG's decoder tell the depth.
+    if image.format == "PNG":
+        return any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+    return image.mode in ("RGB", "RGBA") and 16 in getattr(image, "tag_v2", {}).get(_BITS_TAG, ())
+
+
+def _eight_bit(image: Image, data: bytes) -> Image:
+    from cabbage_ingest.deep_images import eight_bit_grey, stretched_colour
+
+    if len(image.getbands()) == 1:
+        return eight_bit_grey(image)
+    return stretched_colour(image, lambda: _open(data)) or image
 
 
 def _fitted(size: tuple[int, int], max_side: int) -> tuple[int, int]:
