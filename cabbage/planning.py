@@ -63,7 +63,7 @@ def staged(
         with TemporaryDirectory(prefix="cabbage-") as scratch:
             for task in resolve(settings.sources, options, Path(scratch), judged=bool(settings.judges)):
                 staging.add(task, partial(read, task, options), settings.limit, settings.seed)
-            if not settings.blocking(staging.problems):
+            if not settings.blocking(staging.problems_to_fix()):
                 _check_judge_is_named(settings, staging)
             complete_staging(staging, settings, env, blobs_url, display)
         if not staging.plans():
@@ -83,17 +83,18 @@ def complete_staging(
         _log.info("%s", notice)
     home, size = Home.from_env(env), settings.image_size
     # A few images are checked even so, since all faults are best mended at once. Many would be a long wait.
-    if not settings.blocking(staging.problems) or staging.rows_with_images() <= _CHECKED_ANYWAY:
+    if not settings.blocking(staging.problems_to_fix()) or staging.rows_with_images() <= _CHECKED_ANYWAY:
         with closing(ImageIntake(open_blobs(blobs_url), home.prepared_images, home.fetched_images)) as intake:
             staging.take_images(intake, RULES[settings.protocol].image_sides or (size, size))
     display.step("")
-    if blocking := settings.blocking(staging.problems):
+    if blocking := settings.blocking(staging.problems_to_fix()):
         advice = ", or to skip with --skip-invalid" * all(problem.line for problem in blocking)
         raise InputError(_listed(blocking, f"to fix{advice}; no model was called.", _PROBLEMS_SHOWN))
     if staging.problems:
         _log.warning("%s", _listed(staging.problems, "in rows that are skipped:", _SKIPS_SHOWN))
     if emptied := staging.emptied_tasks():
         raise InputError(f"Every row of {', '.join(emptied)} is invalid, so nothing is left to ask.")
+    staging.name_left_out(settings.reading(env))
 
 
 def spec_of(settings: Settings, manifest: Manifest, models: tuple[ModelSpec, ...]) -> RunSpec:

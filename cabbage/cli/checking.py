@@ -19,6 +19,7 @@ from cabbage_infra.home import Home
 from cabbage_ingest import starter
 from cabbage_ingest.image_intake import image_problem, public_name, read_image
 from cabbage_ingest.images import BadImageError, prepare
+from cabbage_ingest.left_out import may_leave_out
 from cabbage_ingest.reading import read
 from cabbage_ingest.rows import ImageFile, Notice, Problem, Row, layout_of
 from cabbage_ingest.sources import resolve
@@ -41,7 +42,7 @@ def check(arguments: Namespace) -> int:
         summaries = [] if arguments.json else [line for t in tasks for line in _summary(t, found.rows_of(t))]
         display.step("")
     problems = found.problems
-    blocking = settings.blocking(problems)
+    blocking = settings.blocking([problem for problem in problems if problem not in found.excused])
     if arguments.json:
         print(f'"problems": {json.dumps([asdict(problem) for problem in problems], indent=1)},')
         print(f'"notices": {json.dumps([asdict(notice) for notice in found.notices], indent=1)}}}')
@@ -74,9 +75,11 @@ class _Findings:
     display: Display
     problems: list[Problem] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
+    excused: set[Problem] = field(default_factory=set)  # the bad rows that a built-in suite goes on without
     _faults: dict[str | None, str] = field(default_factory=dict)
 
     def rows_of(self, task: Task) -> Iterator[Row]:
+        earlier, good_rows = len(self.problems), 0
         for found in read(task, self.options):
             if isinstance(found, Notice):
                 self.notices.append(found)
@@ -86,7 +89,11 @@ class _Findings:
                 self.problems += [image_problem(task.source, found.line, f, BadImageError(e)) for f, e in bad]
             else:
                 self.display.step(f"Checking {task.name}: row {found.line:,}")
+                good_rows += 1
                 yield found
+        of_rows = [problem for problem in self.problems[earlier:] if problem.line]
+        if may_leave_out(task, len({problem.line for problem in of_rows}), good_rows):
+            self.excused.update(of_rows)
 
     def _fault(self, file: ImageFile) -> str:
         """Rows and tasks share images, and decoding them is most of the work."""

@@ -7,6 +7,7 @@ import tarfile
 import datasets
 import pytest
 from PIL import Image
+from pyarrow import parquet
 
 from tests.support.benchmark_data import AGMMU_TYPES, write_agmmu, write_cabbage
 from tests.support.hub_server import HubServer
@@ -243,6 +244,59 @@ def test_an_agmmu_folder_gives_what_it_has_in_numeric_order_and_an_empty_one_is_
     names = {row["id"]: [image["name"].rpartition("_")[2] for image in row["images"]] for row in lab.export()}
     assert names["1002"] == ["2.png", "3.png", "4.png"]
     assert names["1009"] == [f"{k}.png" for k in range(1, 11)]
+
+
+def spoil(hub, split, rows, **cells):
+    """Change those rows of a split's first shard."""
+    path = min((hub.root / CABBAGE).glob(f"*/{split}-*.parquet"))
+    table = parquet.read_table(path)
+    spoilt = [row | cells if place in rows else row for place, row in enumerate(table.to_pylist())]
+    parquet.write_table(table.from_pylist(spoilt, table.schema), path)
+
+
+def test_a_bad_row_of_a_built_in_suite_is_left_out_and_named(lab, hub):
+    planted = write_cabbage(hub.root / CABBAGE)
+    spoil(hub, "cca_ceu", [1], answer="not an option")
+    spoil(hub, "eppo", [0], images=[{"bytes": b"\xff\xd8\xff cut short", "path": "x.jpg"}])
+    spoil(hub, "bppq", [2], images=[{"bytes": None, "path": "gone.jpg"}])
+
+    checked, _ = lab.cli("check cabbage/cca_ceu cabbage/eppo_open")
+    report = lab.json("run cabbage --model openai/m")
+
+    tasks = {task["name"].removeprefix("cabbage/"): task for task in report["tasks"]}
+    named = {name: [row.partition(":")[0] for row in task["left_out"]] for name, task in tasks.items()}
+    assert report["status"] == "complete"
+    assert (named["cca_ceu"], named["eppo_open"]) == (["row 2, id 'cca_ceu_2'"], ["row 1, id 'eppo_1'"])
+    assert (named["agriexam"], tasks["cca_ceu"]["questions"]) == ([], planted["cca_ceu"] - 1)
+    assert any("cca_ceu_2" in note and "not an option" in note for note in report["notes"])
+    assert "not an option" in checked
+    assert tasks["bppq"]["left_out"][0].endswith("'gone.jpg' is not a file in or under its folders")
+
+
+def test_mostly_bad_rows_and_a_suite_of_ones_own_are_still_refused(lab, hub):
+    write_cabbage(hub.root / CABBAGE)
+    spoil(hub, "cca_ceu", [1], answer="not an option")
+    spoil(hub, "wikihow_next", range(4), answer="not an option")
+    spoil(hub, "bppq", range(6), images=[{"bytes": b"<html>", "path": "x.jpg"}])
+    (lab.folder / "cabbage.toml").write_text(lab.cli("suites cabbage")[0])
+
+    for source in ("cabbage/wikihow_next", "cabbage.toml/cca_ceu"):
+        assert "not an option" in lab.cli(f"run {source} --model openai/m", expect=2)[1]
+        lab.cli(f"check {source}", expect=2)
+    assert "x.jpg" in lab.cli("run cabbage/bppq --limit 3 --model openai/m", expect=2)[1]
+    assert lab.take_calls() == []
+
+
+def test_a_local_copy_of_agmmu_goes_on_without_a_row_that_has_no_photo(lab, hub):
+    write_agmmu(lab.folder / "copy", nested=False)
+    rows = json.loads((file := lab.folder / "copy/agmmu_e_filtered_hf1.json").read_text())
+    file.write_text(json.dumps([*rows, rows[0] | {"faq-id": 77, "images": ["./images/77/77_1.png"]}]))
+
+    report = lab.json("run agmmu --data copy --model openai/m")
+
+    (task,) = report["tasks"]
+    assert (task["questions"], task["skipped"]) == (10, 1)
+    assert task["left_out"][0].startswith("row 11, id '77'")
 
 
 def test_an_image_folder_on_the_hub_fetches_the_photos_that_its_table_names(lab, hub):

@@ -41,6 +41,10 @@ class Unreadable:
     fault: str
 
 
+class AnswerProblem(Problem):
+    """A fault in an imported answer. It is the user's to fix, even where the question is a suite's."""
+
+
 @dataclass(frozen=True)
 class Notice:
     """A decision made for the user, which they may want to overrule."""

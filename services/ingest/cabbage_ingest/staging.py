@@ -15,11 +15,12 @@ from cabbage_contracts.runs import Manifest, PlannedQuestion, TaskPlan
 from cabbage_ingest.clusters import likeness, staged_clusters
 from cabbage_ingest.image_intake import ImageIntake, image_problem
 from cabbage_ingest.images import BadImageError
+from cabbage_ingest.left_out import may_leave_out, named_rows
 from cabbage_ingest.manifests import ManifestDraft, sample_rank
 from cabbage_ingest.reading import Finding
-from cabbage_ingest.rows import Given, ImageFile, Notice, Problem, Row
+from cabbage_ingest.rows import AnswerProblem, Given, ImageFile, Notice, Problem, Row
 from cabbage_ingest.spooled_images import SpooledRow, noted, with_images
-from cabbage_ingest.tasks import Task
+from cabbage_ingest.tasks import ReadOptions, Task
 
 _PAGE_ROWS = 64
 
@@ -30,6 +31,15 @@ class _Staged:
     findings: Callable[[], Iterable[Finding]]
     good_rows: int = 0
     bad_lines: set[int] = field(default_factory=set)
+    row_problems: list[Problem] = field(default_factory=list)
+    sampled: int = 0
+    bad_in_sample: int = 0  # rows whose images proved bad; those outside the sample are not tried
+    left_out: tuple[str, ...] = ()
+
+    @property
+    def may_leave_out(self) -> bool:
+        in_all = may_leave_out(self.task, len(self.bad_lines), self.good_rows)
+        return in_all and may_leave_out(self.task, self.bad_in_sample, self.sampled - self.bad_in_sample)
 
 
 class Staging:
@@ -60,11 +70,11 @@ class Staging:
             "INSERT INTO seen VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             (_spooled(place, row, seed) for place, row in enumerate(self._good_rows(staged))),
         )
-        self._spool.execute(
+        staged.sampled = self._spool.execute(
             "INSERT INTO chosen SELECT NULL, ?, place, line, type, question, files, given, absent FROM seen "
             "WHERE place IN (SELECT place FROM seen ORDER BY rank, place LIMIT ?) ORDER BY place",
             (len(self._staged) - 1, limit or -1),
-        )
+        ).rowcount
         self._spool.execute("DELETE FROM seen")
 
     def note(self, finding: Problem | Notice) -> None:
@@ -73,11 +83,26 @@ class Staging:
         elif finding not in self.notices:
             self.notices.append(finding)
 
+    def problems_to_fix(self) -> list[Problem]:
+        """Return all problems but the bad rows that a built-in suite goes on without."""
+        excused = {
+            problem for staged in self._staged if staged.may_leave_out for problem in staged.row_problems
+        }
+        return [problem for problem in self.problems if problem not in excused]
+
+    def name_left_out(self, options: ReadOptions) -> None:
+        """Note the built-in suites' bad rows for the report, while their files are still there."""
+        for staged in self._staged:
+            if staged.may_leave_out:
+                staged.left_out = named_rows(staged.task, options, staged.row_problems)
+
     def emptied_tasks(self) -> list[str]:
-        """Those whose rows were all bad."""
+        """Those whose rows were all bad. A built-in task that had only one is just left out."""
         left = {plan.name for plan in self.plans()}
         return [
-            staged.task.name for staged in self._staged if staged.bad_lines and staged.task.name not in left
+            staged.task.name
+            for staged in self._staged
+            if staged.bad_lines and staged.task.name not in left and not staged.may_leave_out
         ]
 
     def drop_unanswered_tasks(self) -> list[str]:
@@ -133,6 +158,7 @@ class Staging:
                     origin=task.data.origin if task.data else None,
                     sampled_from=staged.good_rows if staged.good_rows > counts.total() else None,
                     skipped=len(staged.bad_lines),
+                    left_out=staged.left_out,
                     without=without,
                 )
             )
@@ -189,6 +215,8 @@ class Staging:
             self.note(found)
             if isinstance(found, Problem) and found.line:
                 staged.bad_lines.add(found.line)
+                if not isinstance(found, AnswerProblem):
+                    staged.row_problems.append(found)
 
     def _chosen_with_images(self) -> Iterator[SpooledRow]:
         """A page at a time, since rows are changed meanwhile."""
@@ -203,7 +231,10 @@ class Staging:
     ) -> None:
         key, staged, line, question = row.id, self._staged[row.task], row.line, row.question
         if faults:
-            self.problems += [image_problem(staged.task.source, line, *fault) for fault in faults]
+            problems = [image_problem(staged.task.source, line, *fault) for fault in faults]
+            self.problems += problems
+            staged.row_problems += problems
+            staged.bad_in_sample += 1
             staged.bad_lines.add(line)
             staged.good_rows -= 1
             self._spool.execute("DELETE FROM chosen WHERE id = ?", (key,))

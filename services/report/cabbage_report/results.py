@@ -110,6 +110,7 @@ class TaskSummary:
     without: tuple[str, ...]
     metrics: tuple[str, ...]
     stopped_at: int | None = None
+    left_out: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from cabbage_contracts.runs import RunSpec, TaskPlan
 from cabbage_report.results import TaskSummary
 
 _NAMED_AT_MOST = 3
+_ROWS_NAMED = 5
 _LEFT_OFF = {"images": "their images", "context": "their context"}
 
 
@@ -22,6 +23,7 @@ def summaries(spec: RunSpec) -> tuple[TaskSummary, ...]:
             questions=len(task.rows),
             sampled_from=task.sampled_from,
             skipped=task.skipped,
+            left_out=task.left_out,
             without=task.without,
             metrics=_first_metrics(spec, task),
             stopped_at=spec.stopped.cutoffs.get(task.name) if spec.stopped and spec.stopped_early else None,
@@ -49,8 +51,11 @@ def notes_on_tasks(tasks: Sequence[TaskSummary], *, imported: bool) -> Iterator[
         name, _, revision = origin.partition("@")
         yield f"The questions of {named(some)} are from the Hub data set {name}, revision {revision}."
 
-    if skipped := [f"{task.skipped:,} in {task.name}" for task in tasks if task.skipped]:
+    if skipped := [
+        f"{task.skipped:,} in {task.name}" for task in tasks if task.skipped and not task.left_out
+    ]:
         yield f"Rows skipped as invalid: {listed(skipped)}."
+    yield from (_rows_left_out(task) for task in tasks if task.left_out)
     if sampled := [task for task in tasks if task.sampled_from]:
         asked, rows = sum(t.questions for t in sampled), sum(t.sampled_from or 0 for t in sampled)
         yield f"This is a sample: {asked:,} of the {rows:,} questions of {named(sampled)}."
@@ -58,6 +63,13 @@ def notes_on_tasks(tasks: Sequence[TaskSummary], *, imported: bool) -> Iterator[
     for part, words in () if imported else _LEFT_OFF.items():
         if some := [task for task in tasks if part in task.without]:
             yield f"The questions of {named(some)} were asked without {words}."
+
+
+def _rows_left_out(task: TaskSummary) -> str:
+    rows = list(task.left_out[:_ROWS_NAMED])
+    if more := task.skipped - len(rows):
+        rows.append(f"and {more:,} more, which `cabbage check {task.name}` lists")
+    return f"Left out of {task.name} as invalid in the published data: {'; '.join(rows)}."
 
 
 def listed(items: Sequence[str]) -> str:

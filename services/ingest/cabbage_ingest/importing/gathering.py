@@ -16,7 +16,7 @@ from cabbage_ingest.importing.tables import Entry, entries_in
 from cabbage_ingest.layouts import agmmu, cabbage_rows
 from cabbage_ingest.reading import Finding, read
 from cabbage_ingest.recognition import task_of_file
-from cabbage_ingest.rows import Given, Notice, Problem, Row
+from cabbage_ingest.rows import AnswerProblem, Given, Notice, Problem, Row
 from cabbage_ingest.sources import files_in
 from cabbage_ingest.staging import Staging
 from cabbage_ingest.tasks import ReadOptions, Task
@@ -156,7 +156,7 @@ class Gathering:
         try:
             answers = tuple(checked(answer, row, self.options.rules.keys) for answer in given)
         except BadRowError as error:
-            yield Problem(task.source, row.line, error.args[0])
+            yield AnswerProblem(task.source, row.line, error.args[0])
         else:
             yield replace(row, given=answers)
 
