@@ -9,6 +9,7 @@ from threading import Thread
 import pytest
 from PIL import Image
 
+from tests.reading.files import CASES
 from tests.support.planted import number
 from tests.support.shared_data import shared
 
@@ -44,6 +45,14 @@ def test_a_zip_of_a_sheet_and_its_photos_runs_as_it_is(lab):
     assert [(r["task"], r["mean"]) for r in json.loads(out)["results"]] == [("field", 1)]
     assert images_sent(lab) == [1, 1]
     assert "yields.csv has no question and answer columns" in err
+
+
+def test_answers_to_options_inside_the_question_are_scored_as_choices(lab):
+    answers, questions = CASES / "options-in-question-answers.jsonl", CASES / "options-in-question.json"
+
+    [result] = lab.json(f"import-answers {answers} --questions {questions}")["results"]
+
+    assert (result["metric"], result["mean"]) == ("accuracy", pytest.approx(2 / 3))
 
 
 def test_photos_named_after_the_ids_need_no_column(lab):

@@ -183,6 +183,20 @@ def test_other_writers_habits_change_nothing(path, change, inline_text):
     assert read(path).numbered == {2: ROWS[0], 3: ROWS[1]}
 
 
+def test_a_cropped_picture_refuses_its_row(path):
+    with workbook(path) as (_, sheet):
+        sheet.insert_image("C2", *picture("red"))
+    drawing = "xl/drawings/drawing1.xml"
+    with zipfile.ZipFile(path) as archive:
+        cropped = archive.read(drawing).replace(b"<a:stretch>", b'<a:srcRect b="30000"/><a:stretch>')
+    rewrite(path, lambda xml: xml, {drawing: cropped})
+
+    reading = read(path)
+
+    assert list(reading.numbered) == [3]
+    assert "cell C2 has a cropped picture" in reading.problems[0].message
+
+
 def test_pictures_go_to_their_rows(path):
     with workbook(path, [["question", "answer", "photo"], *[["q", "a"]] * 6]) as (_, sheet):
         sheet.insert_image("E1", *picture("black"))

@@ -1,10 +1,15 @@
 """Rows that have an easy reading which is wrong."""
 
+from datetime import date
+
 import pytest
+import xlsxwriter
 
 from cabbage_ingest.cells import Number
 from cabbage_ingest.choices import truth_of
 from cabbage_ingest.parsing import RowRules, questions_in
+from cabbage_ingest.shuffling import shown_options
+from tests.reading.files import read_file
 from tests.reading.tables import ASKED, CHOICE, OPEN, PESTS, read, sheet_row
 
 GRASSES = ["A. fatua L.", "B. tectorum L.", "C. album L."]
@@ -109,7 +114,9 @@ def test_a_short_answer_may_stand_among_choices(change):
     assert read(sheet_row("B"), sheet_row("", [""] * 4) | change).answers == ["Thrips", change["answer"]]
 
 
-@pytest.mark.parametrize("last", ["All of the above", "None of these", "Both A and B", "A, B", "以上都是"])
+@pytest.mark.parametrize(
+    "last", ["All of the above", "None of these", "Both A and B", "A, B", "以上都是", "Alle oben genannten"]
+)
 def test_an_option_that_points_at_others_is_no_reference(last):
     assert "without the others" in read(sheet_row("C", ["Aphid", "Mite", last]), type="short").problem(1)
 
@@ -175,3 +182,36 @@ def test_a_spreadsheet_error_is_no_option_or_answer():
 
 def test_a_category_is_the_same_however_its_accents_are_stored():
     assert read(OPEN | {"category": "Du\u0308ngung"}).question.category == "Düngung"
+
+
+def test_a_sentence_among_short_answers_is_judged():
+    sentence = "Scout the field every week, and spray only when the count is above the threshold."
+    order = ", ".join(map(str, range(20)))
+
+    reading = read(*[OPEN] * 5, OPEN | {"answer": order}, OPEN | {"answer": sentence})
+
+    assert [question.type for question in reading.questions] == [*["short"] * 6, "long"]
+
+
+def test_a_fraction_or_grade_that_a_sheet_made_a_date_is_refused(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "quiz.xlsx", {"default_date_format": "m/d/yy"}) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["Question", "Answer", "A", "B"])
+        sheet.write_row(1, 0, ["When?", "A", date(2024, 4, 1), "Never"])
+        sheet.write_row(2, 0, ["Which grade?", "A", date(2010, 10, 10), "20-20-20"])
+        sheet.write("A4", "What share?")
+        sheet.write("B4", date(2024, 3, 4), book.add_format({"num_format": "d-mmm"}))
+
+    reading = read_file(tmp_path / "quiz.xlsx")
+
+    assert [row.question.answers for row in reading.rows] == [("2024-04-01",)]
+    assert [(p.line, "format the cell as Text" in p.message) for p in reading.problems] == [
+        (3, True),
+        (4, True),
+    ]
+
+
+def test_letters_that_are_kept_as_a_genus_stay_at_their_place():
+    question = read(ASKED | {"options": ["A. fungi", "B. bacteria", "C. virus"], "answer": "B"}).question
+
+    assert {shown_options(question, 0, repeat) for repeat in (1, 2, 3)} == {question.options}

@@ -5,13 +5,14 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from cabbage_contracts.base import digest
 from cabbage_ingest.cells import MAX_DEPTH, is_empty, quoted, text_of
 from cabbage_ingest.columns import ABSENT, look_up
 from cabbage_ingest.packed import unpacked
 from cabbage_ingest.rows import Embedded, Record
-from cabbage_ingest.spelling import CLUSTER
+from cabbage_ingest.spelling import CLUSTER, same_name
 
 _LONGEST = 200
 _COLUMNS_SHOWN = 30
@@ -20,7 +21,7 @@ _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 
 def cluster_of(record: Record, column: str | None) -> str | None:
     """Return a row's cluster from `column`, or from `cluster` if none is named. An empty name gives none."""
-    if column == "":
+    if column == "" or (column is None and not _has_own_column(tuple(record))):
         return None
     value = look_up(record, CLUSTER) if column is None else _cell(record, column)
     if value is ABSENT or is_empty(value):
@@ -45,6 +46,11 @@ def unknown_column_fault(records: Iterable[Record], column: str) -> str | None:
     fix = f"did you mean {quoted(spellings[nearest[0]])}? The" if nearest else "the"
     shown = ", ".join(map(quoted, list(names)[:_COLUMNS_SHOWN]))
     return f"--cluster-by names {quoted(column)}, which no row has; {fix} columns are {shown}"
+
+
+@lru_cache(maxsize=32)
+def _has_own_column(names: tuple[str, ...]) -> bool:
+    return any(same_name(name, CLUSTER) for name in names)
 
 
 def _cell(record: Record, column: str) -> object:

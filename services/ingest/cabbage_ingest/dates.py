@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import date, datetime, time
 from typing import Literal
 
-from cabbage_ingest.cells import BadRowError, quoted, text_of
+from cabbage_ingest.cells import BadRowError, PartialSheetDate, SheetDate, is_empty, quoted, text_of
 
 Order = Literal["day first", "month first"]
 
@@ -42,6 +42,19 @@ def date_of(value: object, field: str, orders_in_file: Callable[[], Collection[O
     if _STARTS_AS_NUMERIC_DATE.match(text):
         raise BadRowError(f"`{field}` is {quoted(text)}, which is not an ISO date; {fix}")
     return text
+
+
+def accidental_date(answer: object, options: object) -> str | None:
+    """Return a key or option that a sheet seems to have turned into a date as it was typed.
+
+    Such a date is shown without its year or day, or stands among options that are other numbers.
+    """
+    cells = options.values() if isinstance(options, dict) else options if isinstance(options, tuple) else ()
+    if not (dates := [cell for cell in (answer, *cells) if isinstance(cell, SheetDate)]):
+        return None
+    others = [cell for cell in cells if not (isinstance(cell, SheetDate) or is_empty(cell))]
+    among_numbers = any(str(cell)[:1].isdigit() for cell in others)
+    return next((str(cell) for cell in dates if among_numbers or isinstance(cell, PartialSheetDate)), None)
 
 
 def days_meant(text: str) -> dict[Order, str]:

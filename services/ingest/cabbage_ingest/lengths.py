@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from cabbage_contracts.questions import QuestionType
 
 SHORT_WORDS = 6
+SENTENCE_WORDS = 2 * SHORT_WORDS
 
 # Scripts written without spaces, and about how many characters make a word in each.
 _UNSPACED = (
@@ -21,6 +22,13 @@ def words_in(text: str) -> float:
             text, characters = script.subn(" ", text)
             words += characters / characters_per_word
     return words + len(text.split())
+
+
+def is_a_sentence(answer: str) -> bool:
+    """Whether an answer has too many words for any reply to match it exactly. Numbers don't count."""
+    if len(answer) <= SENTENCE_WORDS:
+        return False
+    return words_in(" ".join(word for word in answer.split() if any(map(str.isalpha, word)))) > SENTENCE_WORDS
 
 
 @dataclass

@@ -3,6 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from cabbage_contracts.questions import LETTERS
+from cabbage_ingest.pointers.phrases import covers_the_others
+from cabbage_ingest.pointers.words import words_of
+
 _EPITHET = (
     r"[A-Z]\. ?(?:[a-z-]{2,}(?:a|ae|i|um|us|is|[ae]ns|oides|ale|ense|are|ile|color|[aei]x|ceps|on)"
     r"|niger|mays)"
@@ -13,6 +17,7 @@ _GERMAN_DAY = re.compile(
     r"\d\d?\. ?(?:Januar|Februar|März|April|Mai|Ju[nl]i|August|September|Oktober|November|Dezember)\b.*"
 )
 _LETTER = r"\(?[A-H]\)?"
+_ENGLISH_QUANTIFIER = re.compile(r"\b(?:all|none|both|neither|any|either)\b", re.IGNORECASE)
 _POINTS_AT_OTHERS = re.compile(
     r"\b(?:all|none|both|neither|any|either)(?: \w+)?(?: of)? (?:the )?"
     r"(?:above(?![- ](?:the )?(?:ground|soil|\d))|foregoing|(?:options|answers|choices)\b)"
@@ -33,8 +38,15 @@ def surely_species(texts: Sequence[str]) -> bool:
 
 
 def like_species(texts: Sequence[str]) -> bool:
-    named = [text for text in texts if not points_at_others(text[2:].strip())] if texts[0][1:2] == "." else []
+    if texts[0][1:2] != ".":
+        return False
+    named = [text for text in texts if not _POINTS_AT_OTHERS.search(text[2:].strip())]
     return bool(named) and (all(map(_SPECIES.fullmatch, named)) or surely_species(texts))
+
+
+def may_carry_their_letters(texts: Sequence[str]) -> bool:
+    """Whether options start with A., B. and so on in turn, as those that are kept as species do."""
+    return all(text.startswith(f"{letter}.") for letter, text in zip(LETTERS, texts, strict=False))
 
 
 def like_days(texts: Sequence[str]) -> bool:
@@ -43,4 +55,7 @@ def like_days(texts: Sequence[str]) -> bool:
 
 def points_at_others(text: str) -> bool:
     """As "All of the above" and "A and C" do."""
-    return bool(_POINTS_AT_OTHERS.search(text))
+    if _POINTS_AT_OTHERS.search(text):
+        return True
+    # The shuffle's test errs toward yes, which here would refuse an answer such as "None".
+    return not _ENGLISH_QUANTIFIER.search(text) and covers_the_others(words_of(text))

@@ -13,6 +13,7 @@ from cabbage_ingest.fields import BadTableError, Fields
 from cabbage_ingest.key_evidence import names_a_place
 from cabbage_ingest.keys import Keys, marks_in
 from cabbage_ingest.kinds import Declared, Kind
+from cabbage_ingest.lengths import SENTENCE_WORDS, is_a_sentence
 from cabbage_ingest.option_texts import points_at_others
 from cabbage_ingest.packed import unpacked
 from cabbage_ingest.survey import Survey
@@ -23,7 +24,9 @@ _NUMBERS = re.compile(rf"[\[(]\s*+(?:{_NUMBER.pattern}(?:[\s,;]++|(?=[\])])))++[
 _NUMBERS_IN_A_BOX = 4
 
 
-def kind_of_untyped(fields: Fields, survey: Survey, remarks: list[str], verbatim: bool) -> Kind:
+def kind_of_untyped(
+    fields: Fields, answers: list[str], survey: Survey, remarks: list[str], verbatim: bool
+) -> Kind:
     if survey.true_or_false and not verbatim:
         remarks.append(
             "rows without a type or options are read as a choice of True and False, since all of their "
@@ -36,6 +39,12 @@ def kind_of_untyped(fields: Fields, survey: Survey, remarks: list[str], verbatim
             "--map options=COLUMN,COLUMN, or add --type short if the letters are the answers"
         )
     kind, reason = survey.lengths.verdict()
+    if kind == "short" and len(answers) == 1 and is_a_sentence(answers[0]):
+        remarks.append(
+            f"a row without a type whose answer has more than {SENTENCE_WORDS} words is read as `long` "
+            "(scored by a judge), since no reply would match it exactly; --type overrides this"
+        )
+        return "long"
     remarks.append(reason)
     return kind
 

@@ -17,14 +17,14 @@ from cabbage_ingest.choices import (
     verbatim_options,
     with_distractors,
 )
-from cabbage_ingest.dates import date_of
-from cabbage_ingest.extras import Extras, extras_of
+from cabbage_ingest.dates import accidental_date, date_of
+from cabbage_ingest.extras import extras_of
 from cabbage_ingest.fields import Fields
 from cabbage_ingest.image_cells import images_of
 from cabbage_ingest.inline_options import inline_choice, without_repeated_options
 from cabbage_ingest.key_evidence import accepted_options, check_key_is_no_order, right_options
 from cabbage_ingest.keys import Keys, marks_in
-from cabbage_ingest.kinds import CHOICE_KINDS, declared_in
+from cabbage_ingest.kinds import CHOICE_KINDS, Declared, declared_in
 from cabbage_ingest.masks import marked_options
 from cabbage_ingest.option_texts import like_species
 from cabbage_ingest.optionless import (
@@ -40,8 +40,6 @@ from cabbage_ingest.row_photos import (
     Gallery,
     PhotoNeeds,
     Wording,
-    message_parts,
-    numbers_of,
     with_photos_as_names,
 )
 from cabbage_ingest.rows import Embedded
@@ -75,13 +73,86 @@ class Parsed(NamedTuple):
     strays: list[Stray]
 
 
+@dataclass
+class _Cells:
+    """A row's fields as text, before anything is decided about it."""
+
+    text: str
+    answers: list[str]
+    options: Options
+    keys: Keys | None  # how the answers name the options, where that is known
+    has_own_options: bool
+    images: list[str | Embedded]
+    context: str
+    location: str
+    date: str
+    category: str
+    id: str
+    accepted: list[str]
+    declared: Declared
+
+
 def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Parsed:
     """Validate a row, or raise `BadRowError` with all of its faults.
 
     `survey` takes a pass over the whole file, so it is called only where the row needs it.
     """
     values, embedded = with_photos_as_names(fields.values)
-    override, keys = rules.type, rules.keys
+    if values is not fields.values:
+        fields = fields._replace(values=values)
+    cells = _read_cells(fields, survey, rules)
+    declared, remarks = cells.declared, cells.declared.remarks
+    labels, category = dict(declared.categories), cells.category
+    if labels and not category:
+        category = labels.pop(next(iter(labels)))
+    extras = extras_of(values.get("metadata"), {**fields.unknown, **labels})
+
+    _take_options_from_text(cells, survey, rules, remarks)
+    kind = _settle_kind(cells, fields, survey, rules, remarks)
+    right, accepted = _right_and_accepted(cells, kind, fields, survey, rules, remarks)
+
+    gallery = Gallery(fields, cells.images, embedded)
+    remarks += gallery.add_from_other_columns(extras, rules.columns)
+    wording = Wording(cells.text, cells.context, cells.options.texts, right, accepted)
+    (text, context, shown, right, accepted), needs = gallery.tie(wording, rules.verbatim)
+    if gallery.has_photo_options:
+        if kind != "choice":
+            raise BadRowError("the options are photos, so the row can't be asked without them; use `choice`")
+        remarks.append("options that are photos are sent as images, and shown as 'Image 1' and so on")
+
+    images, location, date = gallery.photos, cells.location, cells.date
+    question_id = cells.id or "q-" + digest(text, shown, right, _names(images), context, location, date)[:12]
+    if kind != "choice" and shown:
+        if not rules.type:
+            remarks.append("rows whose `type` is not `choice` are asked without their options")
+        right, shown = [without_options(right, kind)], []
+    elif kind != "choice" and len(right) > 1:
+        right, accepted = from_list(
+            right, accepted, declared.kind if declared.kind in ("short", "procedure") else kind
+        )
+
+    question = Question(
+        id=question_id,
+        type=kind,
+        text=text,
+        options=tuple(shown),
+        answers=tuple(right),
+        accepted_answers=tuple(other for other in dict.fromkeys(accepted) if [other] != right),
+        category=category or None,
+        context=context or None,
+        location=location or None,
+        date=date or None,
+        metadata=extras.metadata,
+    )
+    question = _within_size(question, images, remarks)
+    clustering = rules.cluster_by or CLUSTER
+    unknown = [name for name in fields.unknown if name in extras.metadata and not same_name(name, clustering)]
+    strays = [] if rules.verbatim else strays_in(fields, question, bool(images))
+    return Parsed(question, images, unknown, remarks, cells.has_own_options or not shown, needs, strays)
+
+
+def _read_cells(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> _Cells:
+    values, keys = fields.values, rules.keys
     faults: list[str] = []
 
     def read(field: str, reader: Callable[[object, str], T], fallback: T) -> T:
@@ -110,132 +181,99 @@ def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Pars
     date = read("date", lambda value, field: date_of(value, field, lambda: survey().date_orders), "")
     category = unicodedata.normalize("NFC", ", ".join(read("category", texts_of, [])))
     given_id = read("id", text_of, "")
-    if not rules.verbatim and (
-        lost := next(
-            filter(SHEET_ERROR.fullmatch, [text, *answers, *options.texts, context, location, date]), ""
-        )
-    ):
+    seen = [text, *answers, *options.texts, context, location, date]
+    if not rules.verbatim and (lost := next(filter(SHEET_ERROR.fullmatch, seen), "")):
         faults.append(f"a cell holds the spreadsheet error {lost}; correct or empty it")
+    if accident := accidental_date(values.get("answer"), values.get("options") or values.get("distractors")):
+        faults.append(
+            f"the sheet stores an answer or option as the date {accident}, as it does when 1-2 or 3/4 is "
+            "typed; format the cell as Text, and type it again"
+        )
     try:
         declared = declared_in(fields)
     except BadRowError as error:
         raise BadRowError(*faults, *error.args) from None
     if faults:
         raise BadRowError(*faults)
-
-    remarks = declared.remarks
-    labels = dict(declared.categories)
-    if labels and not category:
-        category = labels.pop(next(iter(labels)))
-    extras = extras_of(values.get("metadata"), {**fields.unknown, **labels})
-    numbers = numbers_of(fields, len(images))
-    parts = [] if "images" in rules.columns else message_parts(fields, rules.columns.get("question", ""))
-    gallery = Gallery(images + _further_images(extras, parts, images, rules, remarks), embedded)
-
-    if options.texts:
-        text = without_repeated_options(text, options, answers)
-    elif not rules.verbatim and (override or declared.kind) in CHOICE_KINDS:
-        is_choice = "choice" in (override, declared.kind) or (
-            keys not in (None, "text") and bool(marks_in(answers[0]))
-        )
-        if inline := inline_choice(text, answers, is_choice, lambda: survey().lists):
-            text, options, answers, own_options = inline.question, inline.options, inline.answers, True
-            keys = inline.keys or keys
-            remarks.append(
-                "a labelled list in a question is read as its options; --type short overrides this"
-            )
-
-    kind = override or declared.kind or ("choice" if options.texts else None)
-    kind = kind or kind_of_untyped(fields, survey(), remarks, rules.verbatim)
-    if kind in ("choice", "true-false") and not options.texts:
-        options, answers, keys = *as_true_or_false(answers, kind, declared), "text"
-    kind = "choice" if kind == "true-false" else kind
-    if not (options.texts or rules.verbatim) and declared.kind in (None, "choice"):
-        check_options_are_not_lost(answers, fields, survey, override, keys)
-    if not options.texts:
-        check_key_can_be_scored(values["answer"], answers, declared.kind, override)
-    if kind in ("choice", "short") and not (rules.verbatim or set(accepted).issubset(options.texts)):
-        accepted = listed(values["accepted_answers"], "accepted_answers", separated=True)
-    right, shown = answers, options.texts
-    if shown:
-        ours = _in_our_layout(fields, options)
-        as_given = rules.verbatim or (ours and len(set(answers).intersection(shown)) == len(answers))
-        if not as_given and (marked := marked_options(answers, shown, bool(keys))):
-            answers, keys = marked, "text"
-            remarks.append("a list of 0 and 1, or of true and false, is read as marking the right options")
-        right, way = right_options(answers, options, keys, lambda: survey().keys, ours)
-        if len(right) == len(shown) and not (rules.verbatim or "choice" in (override, declared.kind)):
-            check_key_is_no_order(answers, shown)
-        if way in ("from-0", "from-1") and not keys:
-            remarks.append(
-                f"numbers as answers are read as positions {way.replace('-', ' ')}; --keys overrides this"
-            )
-        remarks += () if rules.verbatim else _remarks_on(options)
-        if kind == "choice":
-            accepted = accepted_options(accepted, options, way)
-    wording, needs = gallery.tie(Wording(text, context, shown, right, accepted), numbers, rules.verbatim)
-    (text, context, shown, right, accepted), images = wording, gallery.photos
-    if len(parts) > needs.count:
-        needs = needs._replace(count=len(parts), placeholder='{"type": "image"}')
-    if gallery.has_photo_options and kind != "choice":
-        raise BadRowError(
-            "the options are photos, so the row can't be asked without them; ask it as `choice`"
-        )
-    if gallery.has_photo_options:
-        remarks.append("options that are photos are sent as images, and shown as 'Image 1' and so on")
-    question_id = given_id or "q-" + digest(text, shown, right, _names(images), context, location, date)[:12]
-    if kind != "choice" and shown:
-        if not override:
-            remarks.append("rows whose `type` is not `choice` are asked without their options")
-        right, shown = [without_options(right, kind)], []
-    elif kind != "choice" and len(right) > 1:
-        right, accepted = from_list(
-            right, accepted, declared.kind if declared.kind in ("short", "procedure") else kind
-        )
-
-    question = Question(
-        id=question_id,
-        type=kind,
+    return _Cells(
         text=text,
-        options=tuple(shown),
-        answers=tuple(right),
-        accepted_answers=tuple(other for other in dict.fromkeys(accepted) if [other] != right),
-        category=category or None,
-        context=context or None,
-        location=location or None,
-        date=date or None,
-        metadata=extras.metadata,
+        answers=answers,
+        options=options,
+        keys=keys,
+        has_own_options=own_options,
+        images=images,
+        context=context,
+        location=location,
+        date=date,
+        category=category,
+        id=given_id,
+        accepted=accepted,
+        declared=declared,
     )
-    question = _within_size(question, images, remarks)
-    clustering = rules.cluster_by or CLUSTER
-    unknown = [name for name in fields.unknown if name in extras.metadata and not same_name(name, clustering)]
-    strays = [] if rules.verbatim else strays_in(fields, question, bool(images))
-    return Parsed(question, images, unknown, remarks, own_options or not shown, needs, strays)
 
 
-def _further_images(
-    extras: Extras,
-    parts: list[dict[str, object]],
-    own: list[str | Embedded],
+def _take_options_from_text(
+    cells: _Cells, survey: Callable[[], Survey], rules: RowRules, remarks: list[str]
+) -> None:
+    """Move the options that a question's text lists out of it."""
+    if cells.options.texts:
+        cells.text = without_repeated_options(cells.text, cells.options, cells.answers)
+    elif not rules.verbatim and (rules.type or cells.declared.kind) in CHOICE_KINDS:
+        has_label_keys = cells.keys not in (None, "text") and bool(marks_in(cells.answers[0]))
+        is_choice = has_label_keys or "choice" in (rules.type, cells.declared.kind)
+        if inline := inline_choice(cells.text, cells.answers, is_choice, lambda: survey().lists):
+            cells.text, cells.options, cells.answers = inline.question, inline.options, inline.answers
+            cells.keys, cells.has_own_options = inline.keys or cells.keys, True
+            remarks.append(
+                "a labelled list in a question is read as its options; --type short keeps it as text"
+            )
+
+
+def _settle_kind(
+    cells: _Cells, fields: Fields, survey: Callable[[], Survey], rules: RowRules, remarks: list[str]
+) -> QuestionType:
+    """Return the row's type. A true-or-false row gets its options here."""
+    declared = cells.declared
+    kind = rules.type or declared.kind or ("choice" if cells.options.texts else None)
+    kind = kind or kind_of_untyped(fields, cells.answers, survey(), remarks, rules.verbatim)
+    if kind in ("choice", "true-false") and not cells.options.texts:
+        cells.options, cells.answers = as_true_or_false(cells.answers, kind, declared)
+        cells.keys = "text"
+    if not cells.options.texts:
+        if not rules.verbatim and declared.kind in (None, "choice"):
+            check_options_are_not_lost(cells.answers, fields, survey, rules.type, cells.keys)
+        check_key_can_be_scored(fields.values["answer"], cells.answers, declared.kind, rules.type)
+    return "choice" if kind == "true-false" else kind
+
+
+def _right_and_accepted(
+    cells: _Cells,
+    kind: QuestionType,
+    fields: Fields,
+    survey: Callable[[], Survey],
     rules: RowRules,
     remarks: list[str],
-) -> list[str | Embedded]:
-    """Return the images of a row's chat message, and those embedded in its other columns."""
-    if "images" in rules.columns:
-        if rules.columns["images"] and len(extras.images) + len(extras.withheld) > 0:
-            remarks.append("images that are embedded in other columns than --map images= names are left out")
-        return []
-    if extras.withheld:
+) -> tuple[list[str], list[str]]:
+    """Return the reference and the accepted answers, as the texts of options where the row has those."""
+    answers, accepted, options, keys = cells.answers, cells.accepted, cells.options, cells.keys
+    if kind in ("choice", "short") and not (rules.verbatim or set(accepted).issubset(options.texts)):
+        accepted = listed(fields.values["accepted_answers"], "accepted_answers", separated=True)
+    if not (shown := options.texts):
+        return answers, accepted
+    ours = _in_our_layout(fields, options)
+    as_given = rules.verbatim or (ours and len(set(answers).intersection(shown)) == len(answers))
+    if not as_given and (marked := marked_options(answers, shown, bool(keys))):
+        answers, keys = marked, "text"
+        remarks.append("a list of 0 and 1, or of true and false, is read as marking the right options")
+    right, way = right_options(answers, options, keys, lambda: survey().keys, ours)
+    if len(right) == len(shown) and not (rules.verbatim or "choice" in (rules.type, cells.declared.kind)):
+        check_key_is_no_order(answers, shown)
+    if way in ("from-0", "from-1") and not keys:
         remarks.append(
-            "images in a column that may explain the answer are left out; --map images= names them"
+            f"numbers as answers are read as positions {way.replace('-', ' ')}; --keys overrides this"
         )
-    elsewhere = images_of(tuple(extras.images), "images")
-    in_message = images_of(tuple(parts), "images")
-    if all(isinstance(image, Embedded) for image in in_message):
-        return elsewhere
-    return [image for image in in_message if image not in own] + [
-        image for image in elsewhere if image not in in_message
-    ]
+    remarks += () if rules.verbatim else _remarks_on(options)
+    return right, accepted_options(accepted, options, way) if kind == "choice" else accepted
 
 
 def _remarks_on(options: Options) -> Iterator[str]:

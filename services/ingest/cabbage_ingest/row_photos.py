@@ -2,11 +2,12 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cabbage_ingest.cells import MAX_DEPTH, BadRowError, is_empty
 from cabbage_ingest.columns import look_up
+from cabbage_ingest.extras import Extras
 from cabbage_ingest.fields import Fields
 from cabbage_ingest.image_cells import (
     IMAGE_SUFFIX,
@@ -35,6 +36,9 @@ _PHOTO_IN_TEXT = re.compile(
 )
 _SIGN_OF_A_PHOTO = re.compile(rf"[<\[{{\u3010\uff1c\uff3b&]|data:|{IMAGE_SUFFIX.pattern}", re.IGNORECASE)
 _OTHER_FILE = re.compile(r"\S+\.[a-z]{2,7}")
+_SHORTER_THAN_ANY_IMAGE = 32
+_WITHHELD = "images in a column that may explain the answer are left out; --map images= names them"
+_NOT_MAPPED = "images that are embedded in other columns than --map images= names are left out"
 _CHOSEN_AMONG = ("options", "distractors", "answer", "accepted_answers")
 
 
@@ -83,7 +87,7 @@ def with_photos_as_names(values: Record) -> tuple[Record, dict[str, Embedded]]:
     return {**values, **{field: named(unpacked(values[field]), 0) for field in fields}}, embedded
 
 
-def numbers_of(fields: Fields, count: int) -> Sequence[int]:
+def _numbers_of(fields: Fields, count: int) -> Sequence[int]:
     """Return the numbers that a row gives the `count` photos of its image columns, or of its list."""
     cells = unpacked(fields.values.get("images"))
     if isinstance(cells, list | tuple):
@@ -94,7 +98,7 @@ def numbers_of(fields: Fields, count: int) -> Sequence[int]:
     return range(1, count + 1)
 
 
-def message_parts(fields: Fields, question_column: str) -> list[dict[str, object]]:
+def _message_parts(fields: Fields, question_column: str) -> list[dict[str, object]]:
     """Return the image parts of the chat message that --map takes the question from."""
     path = question_column
     while path := path.rpartition(".")[0]:
@@ -106,25 +110,41 @@ def message_parts(fields: Fields, question_column: str) -> list[dict[str, object
 class Gallery:
     """A row's photos in the order in which they are sent. Those of its text and options join at the end."""
 
-    def __init__(self, photos: list[Photo], embedded: dict[str, Embedded]) -> None:
+    def __init__(self, fields: Fields, photos: list[Photo], embedded: dict[str, Embedded]) -> None:
         self.photos = photos
         self.has_photo_options = False
-        self._embedded = embedded
+        self._fields, self._embedded = fields, embedded
+        self._numbers = _numbers_of(fields, len(photos)) if photos else ()
+        self._message_needs = PhotoNeeds()
 
-    def tie(self, wording: Wording, numbers: Sequence[int], verbatim: bool) -> tuple[Wording, PhotoNeeds]:
+    def add_from_other_columns(self, extras: Extras, mapped: Mapping[str, str]) -> list[str]:
+        """Add the images of the row's chat message, and those embedded elsewhere. Return the remarks."""
+        if "images" in mapped:
+            return [_NOT_MAPPED] if mapped["images"] and (extras.images or extras.withheld) else []
+        elsewhere = images_of(tuple(extras.images), "images") if extras.images else []
+        if parts := _message_parts(self._fields, mapped.get("question", "")):
+            self._message_needs = PhotoNeeds(len(parts), '{"type": "image"}')
+            in_message = images_of(tuple(parts), "images")
+            if any(isinstance(photo, str) for photo in in_message):
+                self.photos += [photo for photo in in_message if photo not in self.photos]
+                elsewhere = [photo for photo in elsewhere if photo not in in_message]
+        self.photos += elsewhere
+        return [_WITHHELD] if extras.withheld else []
+
+    def tie(self, wording: Wording, verbatim: bool) -> tuple[Wording, PhotoNeeds]:
         """Rewrite the texts so that each names its photos by their place, and no file name is left."""
-        own = len(self.photos)
+        own, numbers = len(self.photos), self._numbers
         texts = [wording.question, wording.context, *wording.options]
-        is_plain = not _SIGN_OF_A_PHOTO.search("\n".join(texts)) and not holds_image(texts)
+        is_plain = not _SIGN_OF_A_PHOTO.search("\n".join(texts)) and not any(map(holds_image, texts))
         if is_plain and list(numbers) == list(range(1, len(numbers) + 1)):
-            return wording, PhotoNeeds()  # the usual case, kept quick
+            return wording, self._message_needs  # the usual case, kept quick
         if numbers and (renumbered := renumbering(texts, numbers)):
             question, context = map(renumbered, wording[:2])
             tied = Wording(question, context, *([*map(renumbered, some)] for some in wording[2:]))
         else:
             tied = wording
         plain = [_PHOTO_IN_TEXT.sub("", text) for text in (tied.context, tied.question, *tied.options)]
-        count, placeholder = photos_needed(plain[1:], plain[0])
+        count, placeholder = max(photos_needed(plain[1:], plain[0]), self._message_needs[:2])
         # The benchmarks' rows quote letters, whose attachments are already among the row's photos.
         if not verbatim:
             tied = tied._replace(context=self._in_text(tied.context), question=self._in_text(tied.question))
@@ -164,9 +184,15 @@ class Gallery:
 
 
 def _may_hold_photos(cell: object) -> bool:
+    if cell is None or (isinstance(cell, list) and all(map(_is_short_text, cell))):
+        return False  # the usual cases, kept quick
     value = unpacked(cell)
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
     return holds_image(value) or any(isinstance(item, dict) for item in items)
+
+
+def _is_short_text(item: object) -> bool:
+    return isinstance(item, str) and len(item) <= _SHORTER_THAN_ANY_IMAGE
 
 
 def _reference(found: re.Match[str]) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cabbage_contracts.base import digest
 from cabbage_contracts.questions import Question
+from cabbage_ingest.option_texts import may_carry_their_letters
 from cabbage_ingest.pointers.labels import lists_its_options, names_by_label
 from cabbage_ingest.pointers.phrases import covers_the_others, may_close_the_list, names_by_rank
 from cabbage_ingest.pointers.words import words_of
@@ -87,6 +88,7 @@ def _pointers(text: str, options: tuple[str, ...]) -> _Pointers:
     return _Pointers(
         (by_label and not _are_orderings(options))
         or names_by_rank(words)
+        or may_carry_their_letters(options)
         or lists_its_options(text, options),
         frozenset(covering),
     )

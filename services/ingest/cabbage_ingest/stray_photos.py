@@ -36,8 +36,8 @@ class Stray(NamedTuple):
 def strays_in(fields: Fields, question: Question, has_photos: bool) -> list[Stray]:
     """Return what a row holds, at any depth, that looks like a photo's name. Those that are sent too."""
     found = [stray for name, cell in fields.unknown.items() for stray in _nested(cell, name, name, 0)]
-    if not has_photos:
-        for stray in _nested(fields.values.get("metadata"), "metadata", "", 0):
+    if not has_photos and "metadata" in fields.values:
+        for stray in _nested(fields.values["metadata"], "metadata", "", 0):
             key = (stray.column or "").rpartition(".")[2]
             found.append(stray._replace(is_surely_a_photo=may_name_photos(key)))
     if isinstance(options := unpacked(fields.values.get("options")), dict):
@@ -45,8 +45,8 @@ def strays_in(fields: Fields, question: Question, has_photos: bool) -> list[Stra
             key: cell for key, cell in options.items() if isinstance(cell, list) and may_name_photos(key)
         }
         found += _nested(lists, "options", "", 0)
-    for text in (question.text, question.context or "", *question.options):
-        words = (word.rstrip(".?!:") for word in _WORD.findall(text)) if IMAGE_SUFFIX.search(text) else ()
+    if IMAGE_SUFFIX.search(text := "\n".join((question.text, question.context or "", *question.options))):
+        words = (word.rstrip(".?!:") for word in _WORD.findall(text))
         found += [Stray(word, None, is_url(word)) for word in words if is_photo_name(word)]
     return found[:_MOST_STRAYS]
 

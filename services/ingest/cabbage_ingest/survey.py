@@ -67,8 +67,8 @@ def survey_of(records: Iterable[Record], table: Table) -> Survey:
 
 def answers_of(value: object, field: str) -> list[str]:
     """The texts of an answer. A cell that spells a list of strings is one, but "[1, 2]" stays as typed."""
-    parts = value if isinstance(value, list) else [value]
-    if any(isinstance(part, list | dict) and part for part in parts):
+    is_nested = isinstance(value, list) and any(isinstance(part, list | dict) and part for part in value)
+    if is_nested or (isinstance(value, dict) and value):
         raise BadRowError(
             f"`{field}` holds an object or lists within a list, which can't be scored; write it as text, "
             f"or name the part that is the key, as in --map {field}={field}.text"

@@ -77,6 +77,7 @@ class Task:
             options.sheet or self.recipe.sheet,
             options.encoding,
             partial(is_needed, [*rules.columns.values(), rules.cluster_by or CLUSTER]),
+            marks_dates=True,
         )
         last = 0
         for file in self.files:

@@ -18,6 +18,7 @@ class TableHints:
     sheet: str | None = None
     encoding: str | None = None
     is_needed: Callable[[str], bool] = lambda name: True  # other columns may share a name
+    marks_dates: bool = False  # whether a sheet's dates come as `SheetDate`, and not as plain text
 
 
 class BadFileError(Exception):

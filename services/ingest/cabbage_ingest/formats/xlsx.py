@@ -8,7 +8,7 @@ from zipfile import BadZipFile, ZipFile
 
 from defusedxml import DefusedXmlException
 
-from cabbage_ingest.cells import quoted
+from cabbage_ingest.cells import PartialSheetDate, SheetDate, quoted
 from cabbage_ingest.formats import grid
 from cabbage_ingest.formats.base import BadFileError, Item, TableHints
 from cabbage_ingest.formats.header import find_header, sample_of
@@ -46,7 +46,7 @@ def _records(workbook: Workbook, source: str, hints: TableHints) -> Iterator[Ite
                 source,
                 f"the sheet {quoted(sheet.name)} was read, and not {_names(others)}; --sheet picks another",
             )
-    yield from _noting_dates(grid.records_in(reader.rows(), source, hints, is_sheet=True), source)
+    yield from _noting_dates(grid.records_in(reader.rows(), source, hints, is_sheet=True), source, hints)
     if reader.has_hidden_rows:
         yield Notice(
             source, "rows that are hidden or filtered out were read too; delete those you don't want"
@@ -93,7 +93,15 @@ def _names(sheets: Iterable[Sheet]) -> str:
     return ", ".join(quoted(sheet.name) for sheet in sheets)
 
 
-def _noting_dates(items: Iterator[Item], source: str) -> Iterator[Item]:
+def _as_text(value: object, marks_dates: bool) -> object:
+    if not isinstance(value, Moment):
+        return value
+    if not marks_dates:
+        return str(value)
+    return PartialSheetDate(value) if value.partial else SheetDate(value)
+
+
+def _noting_dates(items: Iterator[Item], source: str, hints: TableHints) -> Iterator[Item]:
     """Points out dates that may be accidents: they lack a year or day, or stand among other things."""
     first: dict[str, tuple[int, Moment]] = {}
     doubtful: set[str] = set()
@@ -107,10 +115,7 @@ def _noting_dates(items: Iterator[Item], source: str) -> Iterator[Item]:
                 first.setdefault(key, (number, value))
             if value.partial if isinstance(value, Moment) else value:
                 doubtful.add(key)
-        yield (
-            number,
-            {key: str(value) if isinstance(value, Moment) else value for key, value in record.items()},
-        )
+        yield number, {key: _as_text(value, hints.marks_dates) for key, value in record.items()}
     for key, (number, value) in first.items():
         if key in doubtful:
             yield Notice(

@@ -8,6 +8,7 @@ from cabbage_ingest.formats.xlsx_package import Link, Package, attribute
 
 _RICH = "xl/richData"
 _WPS = "xl/cellimages.xml"
+_SLIGHT_CROP = 2_000  # in thousandths of a percent, as a drawing counts
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Floating:
     row: int  # from 1
     column: int  # from 0
     part: str | None  # None for one that is only linked
+    is_cropped: bool = False
 
 
 def floating_pictures(
@@ -28,7 +30,8 @@ def floating_pictures(
                 yield Floating(0, 0, None)
             else:
                 row = _mostly_in(anchor, "row", "cy", height_of) + 1
-                yield Floating(row, _mostly_in(anchor, "col", "cx", width_of), _part_of(picture, links))
+                column = _mostly_in(anchor, "col", "cx", width_of)
+                yield Floating(row, column, _part_of(picture, links), _is_cropped(picture))
 
 
 def _mostly_in(anchor: Element, axis: str, extent: str, size_of: Callable[[int], float]) -> int:
@@ -45,6 +48,11 @@ def _mostly_in(anchor: Element, axis: str, extent: str, size_of: Callable[[int],
         crossed = number(f"{{*}}to/{{*}}{axis}") - start
         beyond = 0 if crossed < 1 else number(f"{{*}}to/{{*}}{axis}Off") + (crossed > 1) * size_of(start + 1)
     return start + (inside < offset and inside < beyond)
+
+
+def _is_cropped(picture: Element) -> bool:
+    crop = picture.find(".//{*}srcRect")
+    return crop is not None and any(int(crop.get(side, "0")) > _SLIGHT_CROP for side in "ltrb")
 
 
 def _part_of(picture: Element, links: dict[str, Link]) -> str | None:

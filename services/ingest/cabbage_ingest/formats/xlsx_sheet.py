@@ -14,7 +14,7 @@ from cabbage_ingest.formats.base import MAX_COLUMNS, MAX_RAW_ROW
 from cabbage_ingest.formats.grid import column_letter
 from cabbage_ingest.formats.header import GridRow
 from cabbage_ingest.formats.xlsx_package import MAX_SHEET_BYTES, tag_of
-from cabbage_ingest.formats.xlsx_pictures import floating_pictures
+from cabbage_ingest.formats.xlsx_pictures import Floating, floating_pictures
 from cabbage_ingest.formats.xlsx_workbook import Sheet, Workbook
 from cabbage_ingest.rows import Embedded
 
@@ -22,13 +22,17 @@ from cabbage_ingest.rows import Embedded
 _UNITS_PER_POINT = 12_700
 _UNITS_PER_CHARACTER = 66_675
 _DIGITS = "0123456789"
+_CROPPED = (
+    "has a cropped picture, and a model would see the parts that the sheet hides; "
+    "delete them with Compress Pictures, or reset the crop"
+)
 
 
 @dataclass
 class _Cell:
     text: str = ""
     fault: str | None = None
-    pictures: list[str | None] = field(default_factory=list)
+    pictures: list[Floating] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class SheetReader:
     def __init__(self, workbook: Workbook, sheet: Sheet) -> None:
         self._workbook, self._package, self._part = workbook, workbook.package, sheet.part
         self._merges: dict[int, list[_Merge]] = defaultdict(list)  # by top row
-        self._pictures: dict[int, list[tuple[int, str | None]]] = defaultdict(list)  # by row
+        self._pictures: dict[int, list[tuple[int, Floating]]] = defaultdict(list)  # by row
         self.has_hidden_rows = self.has_loose_pictures = False
         drawings = [
             link.part for link in self._package.links_of(self._part).values() if link.kind == "drawing"
@@ -98,7 +102,7 @@ class SheetReader:
                 ),
             ):
                 if picture.row > 0 and 0 <= picture.column < MAX_COLUMNS:
-                    self._pictures[picture.row].append((picture.column, picture.part))
+                    self._pictures[picture.row].append((picture.column, picture))
                 else:
                     self.has_loose_pictures = True
         self._move_pictures_to_the_top_of_merges()
@@ -108,10 +112,10 @@ class SheetReader:
         for merge in (merge for merges in self._merges.values() for merge in merges):
             for row in rows[bisect_left(rows, merge.top) : bisect_right(rows, merge.bottom)]:
                 here, self._pictures[row] = self._pictures[row], []
-                for column, part in here:
+                for column, picture in here:
                     inside = merge.left <= column <= merge.right
                     self._pictures[merge.top if inside else row].append(
-                        (merge.left if inside else column, part)
+                        (merge.left if inside else column, picture)
                     )
 
     def _own_cells(self) -> Iterator[tuple[int, dict[int, _Cell]]]:
@@ -135,7 +139,7 @@ class SheetReader:
             column = column_index_from_string(name.rstrip(_DIGITS)) - 1 if name else column + 1
             try:
                 if picture := self._workbook.picture_in(cell):
-                    yield column, _Cell(pictures=[picture])
+                    yield column, _Cell(pictures=[Floating(0, column, picture)])
                 elif text := self._workbook.text_in(cell):
                     yield column, _Cell(text)
             except BadRowError as error:
@@ -150,9 +154,11 @@ class SheetReader:
             if cell.fault:
                 cell_faults[column] = f"cell {column_letter(column)}{number} {cell.fault}"
             cause = None
-            for part in cell.pictures:
-                if part is None:
+            for picture in cell.pictures:
+                if (part := picture.part) is None:
                     cause = "has a picture that is only linked; insert the picture itself"
+                elif picture.is_cropped:
+                    cause = _CROPPED
                 elif size > MAX_RAW_ROW:
                     cause = f"takes the row's pictures above {MAX_RAW_ROW:,} bytes; keep them as files"
                 else:
