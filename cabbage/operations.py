@@ -13,7 +13,7 @@ from cabbage.planning import check_given, check_names, staged
 from cabbage.progress import Display, displaying
 from cabbage.running import see_through
 from cabbage.settings import Settings
-from cabbage.submitting import submit, submit_rejudging
+from cabbage.submitting import submit, submit_rejudging, submit_rescoring
 from cabbage_contracts.runs import RunSpec
 from cabbage_infra.errors import InputError, ServiceError
 from cabbage_infra.home import Home
@@ -89,6 +89,17 @@ def rejudge(run: str, settings: Settings, env: Mapping[str, str], *, remote: boo
         check_names(settings, env, remote=remote)
         with use_servers(Home.from_env(env), env, busy=True) as addresses:
             return _to_report(addresses, env, settings, display, remote, plan)
+
+
+def rescore(run: str, settings: Settings, env: Mapping[str, str], *, remote: bool = False) -> Report:
+    with displaying() as display, use_servers(Home.from_env(env), env, busy=True) as addresses:
+        parent = _look(addresses, env, lambda site: site.find(run))
+        # What the parent did without, its child can't get either.
+        if parent.spec.accepted_missing:
+            settings = settings.model_copy(update={"accept_missing": True})
+        return _to_report(
+            addresses, env, settings, display, remote, partial(submit_rescoring, run=parent.run)
+        )
 
 
 def study(design: "Design", settings: Settings, env: Mapping[str, str], *, remote: bool) -> "Findings":

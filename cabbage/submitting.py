@@ -1,4 +1,4 @@
-"""Recording a run, or a rejudging of one, so that it can be started."""
+"""Recording a run, or a rejudging or rescoring of one, so that it can be started."""
 
 import logging
 from collections.abc import Iterable
@@ -7,13 +7,14 @@ from cabbage.installation import Installation
 from cabbage.planning import judges_of, rubrics_of
 from cabbage.settings import Settings
 from cabbage_agents.lineup import backbone_of
+from cabbage_contracts.protocols import SCORER_VERSION
 from cabbage_contracts.runs import RunSpec
 from cabbage_contracts.teams import day_of
 from cabbage_infra.bus.runs import run_history
 from cabbage_infra.errors import InputError
 from cabbage_infra.models.providers import check_ready
 from cabbage_ingest.attempts import status_of
-from cabbage_ingest.lineage import rejudged
+from cabbage_ingest.excerpts import excerpt_of, publish_excerpt
 from cabbage_ingest.staging import Staging
 from cabbage_ingest.submission import publish_questions, publish_run, with_generations
 from cabbage_report.reports import RunRecord, finished_judges
@@ -53,18 +54,36 @@ def _undated(spec: RunSpec, staging: Staging) -> int:
     return sum(not day_of(question.date or question.withheld_date) for question in questions)
 
 
-async def run_to_judge(site: Installation, run: str) -> RunRecord:
+async def _parent_run(site: Installation, run: str) -> RunRecord:
     parent = await site.find(run)
     if study := parent.spec.study:
         raise InputError(f"Run {parent.run} is part of a study of run {study.of}. Name that run instead.")
+    if await status_of(site.bus, parent.run) == "running":
+        raise InputError(f"Run {parent.run} is still running. Wait for it, or `cabbage cancel {parent.run}`.")
+    if parent.spec.scorer_version > SCORER_VERSION:
+        raise InputError(f"Run {parent.run} was made by a later release. Upgrade cabbage first.")
+    return parent
+
+
+async def run_to_judge(site: Installation, run: str) -> RunRecord:
+    parent = await _parent_run(site, run)
     if not parent.spec.judges:
         advice = " For open answers that were skipped, import again with --judge." * bool(
             parent.spec.imported
         )
         raise InputError(f"Run {parent.run} has no long or procedure questions, so nothing to judge.{advice}")
-    if await status_of(site.bus, parent.run) == "running":
-        raise InputError(f"Run {parent.run} is still running. Wait for it, or `cabbage cancel {parent.run}`.")
     return parent
+
+
+async def submit_rescoring(site: Installation, run: str) -> RunSpec:
+    """Record the child run. No judge's key is checked, since most verdicts come from recorded replies."""
+    parent = await _parent_run(site, run)
+    if parent.spec.scorer_version == SCORER_VERSION:
+        _log.info("Run %s already has today's scorer, so its scores will not change.", parent.run)
+    spec = await excerpt_of(site.bus, parent.spec, range(parent.spec.manifest.size))
+    await publish_excerpt(site.bus, parent.spec, spec)
+    await publish_run(site.bus, spec, history=())
+    return spec
 
 
 async def submit_rejudging(site: Installation, settings: Settings, run: str, *, remote: bool) -> RunSpec:
@@ -84,9 +103,12 @@ async def submit_rejudging(site: Installation, settings: Settings, run: str, *, 
             _log.info("The earlier scores of %s stay in run %s alone, since %s.", name, parent.run, reason)
         else:
             kept.append(judge)
-    spec = rejudged(parent.spec, kept, added, rubrics)
+    judges = tuple(sorted((*kept, *added), key=lambda judge: judge.model.name))
+    child = await excerpt_of(site.bus, parent.spec, range(parent.spec.manifest.size))
+    spec = child.model_copy(update={"judges": judges, "rubrics": rubrics})
     if not remote:
         await check_all_ready(site, settings, spec, settings.judges)
+    await publish_excerpt(site.bus, parent.spec, spec)
     await publish_run(site.bus, spec, history=())
     return spec
 

@@ -66,7 +66,9 @@ class Checking:
         yield from self._life()
         self._need_blobs(index_parts_of(self._spec))
         with asyncio.Runner() as runner:
-            yield from self._questions(Recomputing(self.contents, self._spec, self._run, runner))
+            recomputing = Recomputing(self.contents, self._spec, self._run, runner)
+            yield from self._questions(recomputing)
+            recomputing.note_unchecked()
         yield from self._calls()
         yield from self._notes()
         for name, _, _ in self._members.entries():

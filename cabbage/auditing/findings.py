@@ -25,6 +25,9 @@ class TooManyFaultsError(Exception):
 class Findings:
     faults: list[Fault] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
+    # In a run of another scorer, the answers and verdicts to which today's would give another result.
+    read_differently: int = 0
+    judged_differently: int = 0
 
     def fault(self, change: Change, name: str, why: str) -> None:
         found = Fault(change, _shown(name[:_LONGEST_NAME]), _shown(why[: 2 * _LONGEST_NAME]))

@@ -10,7 +10,7 @@ from cabbage.auditing.teamwork import check_teamwork
 from cabbage_contracts.base import digest
 from cabbage_contracts.events import AnswerGiven, AnswerJudged, AnswerScored, Event, JudgeReplied, TeamStep
 from cabbage_contracts.protocols import SCORER_VERSION
-from cabbage_contracts.questions import JUDGED_TYPES
+from cabbage_contracts.questions import JUDGED_TYPES, LETTERS, Question
 from cabbage_contracts.runs import Attempt, PlannedQuestion, RunSpec, Slot
 from cabbage_contracts.work import JudgeAnswer, ScoreAnswer
 from cabbage_infra.audit.members import score_name
@@ -19,6 +19,7 @@ from cabbage_ingest.importing.recording import imported_key
 from cabbage_ingest.prompts import PROMPT_VERSION, ask
 from cabbage_ingest.rewriting import ask_rewrite
 from cabbage_judge.recomputing import recomputed_verdict
+from cabbage_judge.scoring import Reading, is_right
 from cabbage_judge.service import scored_event
 
 _ENVELOPE = {"id", "run", "cause", "at"}
@@ -50,22 +51,29 @@ class Recomputing:
     runner: asyncio.Runner
 
     def __post_init__(self) -> None:
-        spec, findings = self.spec, self.contents.findings
-        self._fault = findings.fault
+        self._findings, self._fault = self.contents.findings, self.contents.findings.fault
         self._attempt = Attempt(run=self.run, number=1, pool="audit")
-        self._knows_prompts = spec.prompt_version == PROMPT_VERSION
-        self._knows_scorer = spec.scorer_version == SCORER_VERSION
-        if not self._knows_prompts and not spec.imported:
+        self._knows_prompts = self.spec.prompt_version == PROMPT_VERSION
+        self._knows_scorer = self.spec.scorer_version == SCORER_VERSION
+        self._answers = self._other_prompts = 0
+
+    def note_unchecked(self) -> None:
+        """Say, once all results are through, what a run of another release left unchecked."""
+        spec, findings = self.spec, self._findings
+        if self._other_prompts:
             findings.leave_unchecked(
                 f"The run's prompts are of version {spec.prompt_version}, and this release's of "
-                f"{PROMPT_VERSION}: that each answer is to its row's question was not recomputed."
+                f"{PROMPT_VERSION}. Answers whose prompt was not made again, and was only found to hold its "
+                f"row's question: {self._other_prompts:,}."
             )
         if not self._knows_scorer:
+            verdicts = f", and {findings.judged_differently:,} of its verdicts" if spec.judges else ""
             findings.leave_unchecked(
-                f"The run's scorer is of version {spec.scorer_version}, and this release's of "
-                f"{SCORER_VERSION}: no score or verdict was recomputed, and the figures are as recorded."
+                f"The run's scorer is of version {spec.scorer_version}, so its reading of each reply is "
+                f"taken as recorded. Today's scorer reads {findings.read_differently:,} of its "
+                f"{self._answers:,} answers differently{verdicts}."
             )
-        if spec.teams and not (self._knows_prompts and self._knows_scorer):
+        if spec.teams and not self._knows_scorer:
             findings.leave_unchecked("That each team's steps lead to its answer was not recomputed.")
 
     def results(
@@ -99,10 +107,14 @@ class Recomputing:
                 "changed", name, f"its answer, {key}, is not to this row's question as it was planned"
             )
             return recorded
-        if not self._knows_scorer:
-            return recorded
         work = ScoreAnswer(attempt=self._attempt, cause=given.id, slot=slot, key=key)
         scored = scored_event(self.spec, work, planned.question, given)
+        if not self._knows_scorer:
+            self._answers += 1
+            self._findings.read_differently += _outcome(scored) != _outcome(recorded)
+            if not _follows_from_its_reading(planned.question, given, recorded):
+                self._fault("changed", name, "its score is not that of the answer that it records")
+            return recorded
         if differing := _differences(scored, recorded):
             self._fault("changed", name, f"the raw reply in answer {key} gives another {differing}")
         return scored
@@ -124,9 +136,11 @@ class Recomputing:
             return False
         if spec.imported:
             return given.key == imported_key(spec, slot)
-        if not self._knows_prompts:
-            return given.generation == spec.generation(slot.model, slot.row)
         asked = ask(spec, self._attempt, "", question, slot)
+        if not self._knows_prompts and given.key != asked.key:
+            self._other_prompts += 1
+            holds_question = any(question.text in message.text for message in given.prompt.messages)
+            return holds_question and given.generation == asked.generation
         if (given.key, given.options, given.generation) != (asked.key, asked.options, asked.generation):
             return False
         if asked.team and self._knows_scorer:
@@ -157,8 +171,6 @@ class Recomputing:
                 self._fault("dropped", f"reply {key}", f"{name} rests on it")
         if recorded.run != self.run:
             self._fault("changed", name, "it is another run's")
-        if not self._knows_scorer:
-            return recorded
         try:
             judged = self.runner.run(recomputed_verdict(self.spec, planned, work, reply_under))
         except _NoReplyError as lacking:
@@ -166,11 +178,45 @@ class Recomputing:
                 self._fault("changed", name, "the judge's replies are not on this answer to this question")
             return recorded
         except CallError:
-            self._fault("changed", name, "the judge's raw reply holds no readable verdict")
+            if self._knows_scorer:
+                self._fault("changed", name, "the judge's raw reply holds no readable verdict")
+            else:
+                self._findings.judged_differently += 1
+            return recorded
+        if not self._knows_scorer:
+            self._compare_verdicts(name, judged, recorded)
             return recorded
         if differing := _differences(judged, recorded):
             self._fault("changed", name, f"the judge's raw replies and logprobs give other {differing}")
         return judged
+
+    def _compare_verdicts(self, name: str, judged: AnswerJudged, recorded: AnswerJudged) -> None:
+        """Check another scorer's verdict. It may choose another method, but each has one arithmetic."""
+        pairs = list(zip(judged.scores, recorded.scores, strict=True))
+        differing = [(ours, old) for ours, old in pairs if not _agree(ours.distribution, old.distribution)]
+        # A mean over trials has one method's name, and may mix several.
+        has_trials = any(judge.trials > 1 for judge in self.spec.judges if judge.model.name == judged.judge)
+        if not has_trials and any(ours.method == old.method for ours, old in differing):
+            self._fault("changed", name, "the judge's raw replies and logprobs give other `scores`")
+        self._findings.judged_differently += any(ours.method != old.method for ours, old in pairs) or bool(
+            differing
+        )
+
+
+def _outcome(scored: AnswerScored) -> object:
+    """Return what a reading does to the figures. Where a judge decides, that is the text that it is given."""
+    if scored.right is None:
+        return scored.answer
+    return scored.letters, scored.right, scored.unusable is None
+
+
+def _follows_from_its_reading(question: Question, given: AnswerGiven, recorded: AnswerScored) -> bool:
+    """Check what every scorer has in common: chosen letters meet the key or not, and no answer is wrong."""
+    if question.type == "short" and recorded.answer is not None:
+        return recorded.right is not None and recorded.unusable is None
+    if not set(recorded.letters) <= set(LETTERS[: len(given.options)]):
+        return False
+    return recorded.right == is_right(question, given.options, Reading(recorded.answer, recorded.letters))
 
 
 def _differences(recomputed: Event, recorded: Event) -> str:

@@ -56,6 +56,8 @@ class Verification:
             "status": "complete" if self.is_complete else "incomplete",
             "faults": [fault._asdict() for fault in self.findings.faults],
             "unchecked": self.findings.unchecked,
+            "read_differently": self.findings.read_differently,
+            "judged_differently": self.findings.judged_differently,
             "results": report["results"] if report else [],
         }
 

@@ -1,4 +1,4 @@
-"""The commands that call models: run, import-answers, rejudge and demo."""
+"""The commands that call models: run, import-answers, rejudge, rescore and demo."""
 
 import shlex
 import sys
@@ -46,6 +46,13 @@ def rejudge(arguments: Namespace) -> int:
     )
 
 
+def rescore(arguments: Namespace) -> int:
+    settings = settings_from(arguments)
+    return _evaluate(
+        arguments, lambda: operations.rescore(arguments.run, settings, environment(), remote=arguments.remote)
+    )
+
+
 def demo(arguments: Namespace) -> int:
     settings = Settings(
         sources=("starter",),
@@ -84,8 +91,9 @@ def _evaluate(arguments: Namespace, evaluation: Callable[[], Report]) -> int:
         if arguments.json:
             tell("\n".join(report.notes))
         again = _again(arguments, report)
-        # An import with no judge has nothing to resume: what it lacks, its files lack.
-        if hasattr(arguments, "files") and not any(result.judge for result in report.results):
+        # With no judge, these have nothing to resume: they ask for no answers.
+        asks_nothing = arguments.handler[1] in ("import_answers", "rescore")
+        if asks_nothing and not any(result.judge for result in report.results):
             tell(f"\nThe run is {report.status}.")
         elif report.paused:
             tell("\nThe run is paused. The same command with a higher --max-cost pays only for the rest.")

@@ -110,6 +110,11 @@ def build_parser() -> ArgumentParser:
     judge_flags(rejudge)
     accept_missing_flag(rejudge)
     remote_flag(rejudge)
+    rescore = command(
+        "rescore", "evaluating", "score a run's answers with today's scorer, as a child run", takes_run=True
+    )
+    accept_missing_flag(rescore)
+    remote_flag(rescore)
 
     add_compare(
         command(
@@ -149,9 +154,9 @@ def build_parser() -> ArgumentParser:
     names_flag(worker, "model", "a model to serve")
     names_flag(worker, "judge", "a judge to serve (default: the models)")
 
-    for capped in (run, imported, rejudge):
+    for capped in (run, imported, rejudge, rescore):
         cap_flag(capped)
-    for calling in (run, imported, rejudge, ask, worker):
+    for calling in (run, imported, rejudge, rescore, ask, worker):
         pace_flags(calling)
     for teamed in (run, ask, worker):
         teamed.add_argument(
@@ -164,9 +169,9 @@ def build_parser() -> ArgumentParser:
             default=None,
             help="add each team's backbone, the team without each role, and a majority vote",
         )
-    for configured in (check, run, imported, rejudge, ask, worker):
+    for configured in (check, run, imported, rejudge, rescore, ask, worker):
         config_flag(configured)
-    for printing in (demo, check, run, imported, ask, runs, status, report, rejudge):
+    for printing in (demo, check, run, imported, ask, runs, status, report, rejudge, rescore):
         printing.add_argument("--json", action="store_true", help="print JSON")
     return parser
 

@@ -20,6 +20,7 @@ FailureCause = Literal[
     "storage",
     "not_given",
     "cost_cap",
+    "bad_shuffle",
 ]
 # Open on the wire, so that a new cause doesn't break a reader.
 Failure = Annotated[str, Field(max_length=40, examples=list(get_args(FailureCause)))]

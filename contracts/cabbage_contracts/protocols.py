@@ -8,7 +8,7 @@ from typing import Literal
 Protocol = Literal["paper", "reference"]
 # Raise it whenever a reply would be read, or a judge asked, differently. The same command then makes a
 # new run, which reads the recorded replies again.
-SCORER_VERSION = 1
+SCORER_VERSION = 2
 # How a judge's shared analysis is asked for, by which reports tell those calls from verdicts.
 ANALYSIS_OPENING = "You prepare notes for grading answers to a question on agriculture."
 

@@ -22,7 +22,11 @@ MEANS = {"accuracy": 0.5, "exact_match": 1, "correctness": 3.75, "specificity": 
 
 
 @pytest.fixture
-def verify(tmp_path):
+def verify(tmp_path, monkeypatch):
+    # Today's scorer reads this bundle as its own did, so it can stand for one of today.
+    monkeypatch.setattr(recomputing, "SCORER_VERSION", 1)
+    monkeypatch.setattr(recomputing, "PROMPT_VERSION", 1)
+
     def run(edited, *flags):
         path = tmp_path / "edited"
         path.write_bytes(edited) if isinstance(edited, bytes) else edited.save(path)
@@ -70,7 +74,8 @@ def test_the_frozen_bundle_verifies_with_no_home_server_or_key(tmp_path):
 
     assert (ran.returncode, ran.stderr, list(tmp_path.iterdir())) == (0, "", [])
     assert f"Digest: {SEAL}" in ran.stdout
-    assert "has the digest that you gave, and was recomputed in full" in ran.stdout
+    assert "has the digest that you gave" in ran.stdout
+    assert "reads 0 of its 5 answers differently" in ran.stdout
     assert "3.75" in ran.stdout
     assert digest_of(Editor(FROZEN).members) == SEAL
 
@@ -183,19 +188,27 @@ def test_only_the_digest_catches_a_rewrite_that_agrees_with_itself(verify, edit)
 
 
 @pytest.mark.parametrize(
-    ("version", "unchecked"),
-    [("PROMPT_VERSION", "row's question"), ("SCORER_VERSION", "no score or verdict")],
+    ("edit", "fault"),
+    [
+        (lambda e: e.drop("reply"), "dropped: reply"),
+        (lambda e: e.event("score 1:")["right"].update(paper=True), "changed: score 1"),
+        (
+            lambda e: e.event("verdict 3:")["scores"][0].update(distribution=[0, 0, 0, 0, 1]),
+            "changed: verdict",
+        ),
+        (swap_answers, "changed: score 3"),
+    ],
 )
-def test_a_later_release_says_what_it_could_not_recompute(verify, monkeypatch, version, unchecked):
-    monkeypatch.setattr(recomputing, version, 99)
+def test_a_later_release_checks_the_chain_and_the_arithmetic(verify, monkeypatch, edit, fault):
+    monkeypatch.setattr(recomputing, "SCORER_VERSION", 99)
+    monkeypatch.setattr(recomputing, "PROMPT_VERSION", 99)
     editor = Editor(FROZEN)
 
     found = verify(editor, "--digest", SEAL)
-    editor.drop("reply")
+    edit(editor)
 
-    assert (found["verified"], means(found)) == (True, MEANS)
-    assert [unchecked in sentence for sentence in found["unchecked"]] == [True]
-    assert faults(verify(editor.mend()))[0].startswith("dropped: reply")
+    assert (found["verified"], means(found), len(found["unchecked"])) == (True, MEANS, 1)
+    assert faults(verify(editor.mend()))[0].startswith(fault)
 
 
 def places_in(value):

@@ -27,13 +27,17 @@ SETTINGS = {
 }
 
 
-# Their `rank` is the place by mean, with no test of significance.
-RANKED_BY_MEAN = ("v1", "v1-teams")
+# These follow today's statistics. Scores, means and counts are the release's.
+INFERRED = ("ci95", "rank", "p")
 
 
-def place_by_mean(row, results):
-    rivals = (r for r in results if all(r[name] == row[name] for name in ("task", "metric", "judge")))
-    return row["rank"] and 1 + sum(rival["mean"] > row["mean"] for rival in rivals if rival["rank"])
+def keeps(now, then):
+    """Whether a result still has every figure of its frozen one, other than the inferred."""
+    if isinstance(then, dict):
+        return all(keeps(now[name], value) for name, value in then.items() if name not in INFERRED)
+    if isinstance(then, list):
+        return all(keeps(*pair) for pair in zip(now, then, strict=True))
+    return now == then
 
 
 def stored(release, name):
@@ -93,10 +97,7 @@ def test_a_released_log_gives_its_figures_and_its_replies_are_not_paid_for_again
     again = lab.run(renamed, **SETTINGS[release.name])
 
     assert reported["status"] == frozen["status"]
-    results = reported["results"]
-    if release.name in RANKED_BY_MEAN:
-        results = [row | {"rank": place_by_mean(row, results)} for row in results]
-    assert all(now.items() >= then.items() for now, then in zip(results, frozen["results"], strict=True))
+    assert keeps(reported["results"], frozen["results"])
     assert [result.mean for result in again.results] == [result["mean"] for result in frozen["results"]]
     history = lab.inspect(lambda site: run_history(site.bus))
     assert [planned.spec.run_id for planned in history] == [planned.run for planned in history]
@@ -113,7 +114,7 @@ def test_released_ratings_still_find_their_answers_and_give_their_figures(lab):
     _, told = lab.cli(f"study calibrate {frozen['run']} {release / 'ana.csv'} --no-plot")
 
     for part in ("judges", "between_raters"):
-        assert all(now.items() >= then.items() for now, then in zip(found[part], frozen[part], strict=True))
+        assert keeps(found[part], frozen[part])
     assert "ana: 6 unchanged" in told
 
 
@@ -122,11 +123,11 @@ def test_released_studies_give_their_findings_and_are_not_paid_for_again(lab):
     write_log(lab, stored(release, "log.jsonl"))
 
     for command, frozen in json.loads((release / "studies.json").read_text()).items():
-        found = lab.json(f"study {command.replace('RUN', frozen['of'])} --no-plot")
+        shown = lab.json(f"study {command.split()[0]} {frozen['run']} --no-plot")
+        again = lab.json(f"study {command.replace('RUN', frozen['of'])} --no-plot")
 
-        assert (found["run"], found["status"]) == (frozen["run"], "complete")
+        assert (shown["run"], shown["status"], again["status"]) == (frozen["run"], "complete", "complete")
         for part in {"matrix", "biases", "changes", "correlations", "tokens"} & frozen.keys():
-            assert all(
-                now.items() >= then.items() for now, then in zip(found[part], frozen[part], strict=True)
-            )
+            assert keeps(shown[part], frozen[part])
+            assert keeps(again[part], frozen[part])
     assert lab.server.calls == []

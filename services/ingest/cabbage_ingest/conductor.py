@@ -145,6 +145,9 @@ async def _dispatch(bus: Bus, ledger: Ledger, allowance: Allowance | None) -> No
 
     async def get_answers() -> None:
         if spec.answers_from:
+            if spec.rewrites:
+                # The originals may still be on their way through today's scorer.
+                await _until_worked_off(bus, ledger.attempt, lambda: False, subjects.SCORING)
             await _together(ask_rewriter(bus, ledger, rewriter, allowance) for rewriter in spec.asked())
         elif spec.imported:
             await score_imported(bus, ledger)

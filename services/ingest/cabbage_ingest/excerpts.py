@@ -1,13 +1,15 @@
-"""Child runs that have only some of their parent's questions."""
+"""The questions of a child run: all of its parent's or some, in today's clusters."""
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Collection, Sequence
 
 from cabbage_contracts.bitmaps import bits_of, packed
+from cabbage_contracts.protocols import SCORER_VERSION
 from cabbage_contracts.questions import QuestionType
 from cabbage_contracts.runs import Generation, PlannedQuestion, RunSpec, TaskPlan
 from cabbage_contracts.studies import Excerpt
 from cabbage_infra.bus.client import Bus
+from cabbage_ingest.clusters import stored_clusters
 from cabbage_ingest.manifests import ManifestDraft, sample_rank
 from cabbage_ingest.submission import has_questions, publish_page, questions_of
 
@@ -22,9 +24,10 @@ async def sampled_rows(bus: Bus, spec: RunSpec, among: Collection[int], limit: i
 
 
 async def excerpt_of(bus: Bus, parent: RunSpec, rows: Sequence[int]) -> RunSpec:
-    """A child with those rows, which are in ascending order, and with the parent's answers to them."""
-    child = parent.model_copy(update={"answers_from": parent.run_id, "accepted_missing": 0})
-    if len(rows) == parent.manifest.size:
+    """Return a child that gives today's scorer the parent's answers to those rows, which are ascending."""
+    own = {"answers_from": parent.run_id, "accepted_missing": 0, "scorer_version": SCORER_VERSION}
+    child = with_all_rows = parent.model_copy(update=own)
+    if len(rows) == parent.manifest.size and parent.scorer_version == SCORER_VERSION:
         return child
     whole = [parent.excerpt.row_there(row) for row in rows] if parent.excerpt else rows
     excerpt = Excerpt(
@@ -38,7 +41,8 @@ async def excerpt_of(bus: Bus, parent: RunSpec, rows: Sequence[int]) -> RunSpec:
         body = planned.question.model_dump_json(exclude_defaults=True)
         draft.add(planned.task, planned.line, planned.cluster, body)
         types[planned.task][planned.question.type] += 1
-    return child.model_copy(update={"manifest": draft.finished(_plans(parent, types))})
+    manifest = draft.finished(_plans(parent, types))
+    return with_all_rows if manifest == parent.manifest else child.model_copy(update={"manifest": manifest})
 
 
 async def publish_excerpt(bus: Bus, parent: RunSpec, child: RunSpec) -> None:
@@ -54,9 +58,13 @@ async def publish_excerpt(bus: Bus, parent: RunSpec, child: RunSpec) -> None:
 
 
 async def _taken(bus: Bus, parent: RunSpec, child: RunSpec) -> AsyncIterator[PlannedQuestion]:
+    clusters = None
+    if parent.scorer_version != child.scorer_version:
+        clusters = await stored_clusters(questions_of(bus, parent.manifest), imported=bool(parent.imported))
     async for planned in questions_of(bus, parent.manifest):
         if (row := child.row_from(parent, planned.row)) is not None:
-            yield planned.model_copy(update={"row": row})
+            cluster = clusters[planned.row] if clusters else planned.cluster
+            yield planned.model_copy(update={"row": row, "cluster": cluster})
 
 
 def _plans(parent: RunSpec, types: dict[str, Counter[QuestionType]]) -> list[TaskPlan]:

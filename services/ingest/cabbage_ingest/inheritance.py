@@ -1,4 +1,4 @@
-"""Child runs that take their parent's results as they are."""
+"""Child runs that take over their parent's results, or its answers where the scorer has changed."""
 
 from collections.abc import Iterator
 
@@ -13,17 +13,27 @@ from cabbage_ingest.attempts import begin_attempt, end_attempt
 from cabbage_ingest.excerpts import excerpt_of, publish_excerpt
 from cabbage_ingest.ledger import Ledger
 from cabbage_ingest.prefixes import PrefixLedger, ledger_for
+from cabbage_ingest.rescoring import Rescoring
 from cabbage_ingest.submission import publish_run
 
 _NO_WORKERS = "none"
 
 
 async def inherit_results(bus: Bus, ledger: Ledger, parent_run: str) -> None:
-    """Link the parent's own results, so that not even a changed prompt could make them be paid for again."""
+    """Link the parent's own results, so that not even a changed prompt could make them be paid for again.
+
+    The results of another scorer are not taken over. Their answers are queued to be scored again.
+    """
     parent = (await planned_run(bus, parent_run)).spec
     _, last = await last_life_event(bus, parent_run)
+    rescoring = None
+    if parent.scorer_version != ledger.spec.scorer_version:
+        rescoring = await Rescoring.of(bus, ledger)
     async with LogReader(bus, subjects.OUTCOMES, subjects.outcomes(parent_run)) as reader:
         async for events in reader.events():
+            if rescoring:
+                await rescoring.queue(list(_answers(ledger.spec, parent, events)))
+                events = [event for event in events if isinstance(event, WorkFailed)]
             inherited = list(_inherited(ledger, parent, last.attempt if last else None, events))
             await bus.publish_all(inherited)
             for event in inherited:
@@ -82,6 +92,12 @@ def _inherited(ledger: Ledger, parent: RunSpec, last: Attempt | None, events: li
         elif event.attempt == last and (judge is None or spec.accepted_missing):
             own_id = moved_id.replace(event.attempt.label, attempt.label)
             yield event.model_copy(update=own | {"id": own_id, "attempt": attempt})
+
+
+def _answers(child: RunSpec, parent: RunSpec, events: list[Event]) -> Iterator[tuple[Slot, str]]:
+    for event in events:
+        if isinstance(event, AnswerScored) and (slot := _slot_in(child, parent, event.slot)):
+            yield slot, event.answer_key
 
 
 def _slot_in(child: RunSpec, parent: RunSpec, slot: Slot) -> Slot | None:

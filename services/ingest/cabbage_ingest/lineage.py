@@ -1,12 +1,11 @@
 """How a new run relates to earlier ones: its generations of keys, and its parent."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cabbage_contracts.bitmaps import packed
 from cabbage_contracts.events import RunPlanned
-from cabbage_contracts.questions import QuestionType
-from cabbage_contracts.runs import Generation, JudgeSpec, Rubric, RunSpec
+from cabbage_contracts.runs import Generation, RunSpec
 
 
 class Renewal(NamedTuple):
@@ -72,18 +71,6 @@ def parent_of(spec: RunSpec, history: Sequence[RunPlanned]) -> str | None:
     return next((run.run for run in history if parent and run.spec.stands_for == parent), parent)
 
 
-def rejudged(
-    parent: RunSpec,
-    kept: Collection[JudgeSpec],
-    added: Collection[JudgeSpec],
-    rubrics: dict[QuestionType, Rubric],
-) -> RunSpec:
-    judges = tuple(sorted((*kept, *added), key=lambda judge: judge.model.name))
-    return parent.model_copy(
-        update={"judges": judges, "rubrics": rubrics, "answers_from": parent.run_id, "accepted_missing": 0}
-    )
-
-
 def _names(spec: RunSpec) -> set[str]:
     return {model.name for model in spec.models}
 
@@ -92,15 +79,25 @@ def _packed(spec: RunSpec, rows: int) -> str | None:
     return None if rows == all_rows(spec) else packed(rows, spec.manifest.size)
 
 
+def _sizes(spec: RunSpec) -> list[tuple[str, range]]:
+    return [(task.name, task.rows) for task in spec.manifest.tasks]
+
+
 def _extends(spec: RunSpec, earlier: RunSpec) -> bool:
+    if earlier.scorer_version < spec.scorer_version:
+        # The same command has other clusters and team rules than it had under an earlier scorer.
+        is_alike = _sizes(earlier) == _sizes(spec)
+    else:
+        same_teams = all(spec.teams.get(name) == team for name, team in earlier.teams.items())
+        is_alike = earlier.manifest == spec.manifest and same_teams
     return (
-        (earlier.manifest, earlier.seed, earlier.protocol) == (spec.manifest, spec.seed, spec.protocol)
+        is_alike
+        and (earlier.seed, earlier.protocol) == (spec.seed, spec.protocol)
         and earlier.imported == spec.imported
         and not earlier.study
         and earlier.repeats <= spec.repeats
         and (earlier.precision or 0) >= (spec.precision or 0)
         and all(model in spec.models for model in earlier.models)
-        and all(spec.teams.get(name) == team for name, team in earlier.teams.items())
         and all(judge in spec.judges for judge in earlier.judges)
         and earlier.generations == tuple(g for g in spec.generations if g.model in _names(earlier))
     )

@@ -12,8 +12,8 @@ from cabbage_contracts.work import AskModel
 from cabbage_ingest.shuffling import shown_options
 
 # Raise it with any change to a prompt or the shuffle, so that no run mixes old prompts with new.
-# Such a change also changes the answers' keys, and users would pay for them again.
-PROMPT_VERSION = 1
+# Users pay again for each question whose prompt changes, since the prompt is in its answer's key.
+PROMPT_VERSION = 2
 
 _WORDING = {
     "choice": ("Exactly one of the options is right.", "the letter of the right option"),

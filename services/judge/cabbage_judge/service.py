@@ -3,6 +3,7 @@
 from cabbage_contracts import subjects
 from cabbage_contracts.codec import UnreadableError
 from cabbage_contracts.events import AnswerGiven, AnswerScored
+from cabbage_contracts.protocols import SCORER_VERSION
 from cabbage_contracts.questions import Question
 from cabbage_contracts.runs import MATCH_METRICS, RunSpec
 from cabbage_contracts.work import JudgeAnswer, ScoreAnswer
@@ -24,6 +25,7 @@ def scoring_lane(bus: Bus, runs: RunLookup) -> Lane[ScoreAnswer]:
             raise UnreadableError("the run planned no such answer")
         question = (await runs.question(spec.manifest, work.slot.row)).question
         try:
+            _check_scorer(spec)
             given = await recorded_call(bus, subjects.ANSWERS, subjects.answer(work.key), AnswerGiven)
             scored = scored_event(spec, work, question, given)
         except CallError as error:
@@ -39,11 +41,22 @@ def judging_lane(bus: Bus, runs: RunLookup, judge: str, calls: PaidCalls, slots:
         spec = await runs.spec(work.attempt.run)
         planned = await runs.question(spec.manifest, work.slot.row)
         try:
+            _check_scorer(spec)
             await bus.publish(await Judging(calls, spec, planned, work).verdict())
         except CallError as error:
             await record_failure(bus, work, error)
 
     return Lane(subjects.JUDGING, subjects.lane_of(judge), JudgeAnswer, give_verdict, slots)
+
+
+def _check_scorer(spec: RunSpec) -> None:
+    """Refuse a run of another scorer, since no run may mix two."""
+    if spec.scorer_version != SCORER_VERSION:
+        raise CallError(
+            "storage",
+            f"The run is for version {spec.scorer_version} of the scorer, and this worker has version "
+            f"{SCORER_VERSION}. Use one release of cabbage on all machines, and run the command again.",
+        )
 
 
 def scored_event(

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, ScalarSelect, and_, exists, func, select, tuple_
 
-from cabbage_contracts.protocols import RULES
+from cabbage_contracts.protocols import RULES, SCORER_VERSION
 from cabbage_contracts.runs import RunSpec
 from cabbage_report.queries import View
 from cabbage_report.results import Result
@@ -37,11 +37,13 @@ _CAUSES = {
     "rate_limit": "rate limit",
     "bad_request": "request refused",
     "bad_verdict": "no usable verdict",
+    "bad_shuffle": "spoilt by the shuffle",
 }
 _NOT_GIVEN = ": the imported file has no answer for those questions."
 
 
 def notes_on(connection: Connection, view: View, results: Sequence[Result]) -> Iterator[str]:
+    yield from _other_scorer(view)
     if study := view.spec.study:
         yield (
             f"This run is part of the {study.name} study of run {study.of}. "
@@ -76,6 +78,7 @@ def notes_on(connection: Connection, view: View, results: Sequence[Result]) -> I
 
 def notes_on_calls(connection: Connection, view: View, is_whole: bool) -> Iterator[str]:
     """Those that hold for a study too, which has its own way with unusable answers."""
+    yield from _other_scorer(view)
     if not is_whole:
         yield from _why_missing(connection, view)
     yield from _judging(connection, view)
@@ -119,6 +122,16 @@ def _answer_count(connection: Connection, run: str) -> int:
     return connection.execute(select(func.count()).where(answers.c.run == run)).scalar_one()
 
 
+def _other_scorer(view: View) -> Iterator[str]:
+    spec = view.spec
+    if spec.scorer_version > SCORER_VERSION:
+        yield "A later release of cabbage scored this run."
+    elif spec.scorer_version < SCORER_VERSION and spec.study:
+        yield f"An earlier scorer scored this study. Study run {spec.study.of} again to get today's figures."
+    elif spec.scorer_version < SCORER_VERSION:
+        yield f"An earlier scorer scored this run. `cabbage rescore {view.run}` gives today's scores."
+
+
 def _why_missing(connection: Connection, view: View) -> Iterator[str]:
     run, spec = view.run, view.spec
     halted = halts_of(connection, run)
@@ -137,7 +150,7 @@ def _why_missing(connection: Connection, view: View) -> Iterator[str]:
         and not (spec.imported or spec.study)
         and _answer_count(connection, run) < spec.planned_answers
     ):
-        yield f"Rejudging asks for no answers. To get them, finish run {spec.answers_from} and rejudge it."
+        yield f"This run has only the answers of run {spec.answers_from}, and asks for no others."
 
     for model, judge, cause, count, message in failures_of(connection, run):
         what = f"verdicts from {judge}" if judge else "answers"

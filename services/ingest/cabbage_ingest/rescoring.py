@@ -1,0 +1,67 @@
+"""Giving today's scorer the answers that an earlier one scored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from cabbage_contracts import subjects
+from cabbage_contracts.events import AnswerGiven
+from cabbage_contracts.runs import Slot
+from cabbage_contracts.work import ScoreAnswer
+from cabbage_infra.bus.client import Bus
+from cabbage_infra.bus.feeding import Feeder
+from cabbage_infra.bus.runs import RunLookup
+from cabbage_infra.models.interface import CallError
+from cabbage_infra.paid_calls import record_failure, recorded_call
+from cabbage_ingest.dispatch import to_score
+from cabbage_ingest.ledger import Ledger
+from cabbage_ingest.shuffling import changes_meaning
+from cabbage_ingest.submission import questions_of
+
+_BAD_SHUFFLE = (
+    "An earlier release moved options that point at other options. Run the command that made the first run "
+    "again, which pays only for those questions."
+)
+
+
+@dataclass
+class Rescoring:
+    bus: Bus
+    ledger: Ledger
+    scoring: Feeder
+    runs: RunLookup
+    # The rows whose options can't stand in just any order.
+    ordered_rows: set[int]
+
+    @classmethod
+    async def of(cls, bus: Bus, ledger: Ledger) -> Self:
+        ordered_rows = set()
+        # Imported answers were given to the options in whatever order their maker chose.
+        if not ledger.spec.imported:
+            async for planned in questions_of(bus, ledger.spec.manifest):
+                options = planned.question.options
+                if changes_meaning(planned.question, options[1:] + options[:1]):
+                    ordered_rows.add(planned.row)
+        scoring = Feeder(bus, subjects.SCORING, subjects.ONLY_LANE, ledger.attempt)
+        return cls(bus, ledger, scoring, RunLookup(bus), ordered_rows)
+
+    async def queue(self, answers: Sequence[tuple[Slot, str]]) -> None:
+        """Queue these answers, by slot and key. One to a question that our shuffle spoilt is missing."""
+        sound = []
+        for slot, key in answers:
+            if self.ledger.was_tried(slot):
+                continue
+            work = to_score(self.ledger.attempt, slot, key)
+            try:
+                await self._check_order(work)
+                sound.append(work)
+            except CallError as error:
+                await record_failure(self.bus, work, error)
+        await self.scoring.feed(sound)
+
+    async def _check_order(self, work: ScoreAnswer) -> None:
+        if work.slot.row in self.ordered_rows:
+            planned = await self.runs.question(self.ledger.spec.manifest, work.slot.row)
+            given = await recorded_call(self.bus, subjects.ANSWERS, subjects.answer(work.key), AnswerGiven)
+            if given and changes_meaning(planned.question, given.options):
+                raise CallError("bad_shuffle", _BAD_SHUFFLE)
