@@ -109,10 +109,11 @@ def each(listed):
 
 
 BY_LABEL = """
+A is right | A is right but B is wrong
 A et B | A und C | A और B दोनों | A dan B benar | AB都对 | ab都对 | Ａ和Ｃ均可 | A와 B | AとB | A ve B
 A na B | А и Б | А и В | и а, и б | Α και Β | أ و ب | أ وب | א ו-ב | क और ख | ก และ ข | アとイ | ㄱ, ㄴ
 甲和乙 | a et b | (a) i (c) | A jeung B leres | AC | ABC | A as well as B | Sowohl A als auch B | A; B
-A-C | A is right in spring but B is wrong | Nur B | Seulement A | A seulement | 仅A | केवल C | Tout sauf C
+A-C | A is true in spring but B is false | Nur B | Seulement A | A seulement | 仅A | केवल C | Tout sauf C
 B pelekela | A is correct | All of the above except the first | 1 et 2 | 1和3 | ①② | (1) und (3) | I et II
 i and iii | 1 i 2 | १ और २ | 1 dan 2 benar | Nur 2 | 选项1 | The former | The first and the third
 The last two | Les deux premières | Las dos primeras | Die ersten beiden | 前两项 | 前者 | Первые два

@@ -111,7 +111,8 @@ def _names_one_letter(words: Sequence[Word], options: Options) -> bool:
     if any(map(_is_capital, options[place][1:] if _has_article(options[place]) else options[place])):
         return False
     if not _is_capital(words[at]) or (at == 0 and _has_article(words)):
-        return not unknown and any(word.has("about") for word in rest)
+        is_statement = words[at].text == "A" and len(rest) > 1  # as "A is right"
+        return not unknown and (is_statement or any(word.has("about") for word in rest))
     is_a_name = any(word.has("lettered") or _is_capital(word) or not word.script for word in rest)
     return len(unknown) <= 1 and not is_a_name
 

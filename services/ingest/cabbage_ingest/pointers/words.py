@@ -19,7 +19,7 @@ _CIRCLED = re.compile("[\u2160-\u217f\u2460-\u24ff\u2776-\u2793]")
 # One token each: a number such as 1.2, 1:2 or 1-2, a formula such as C3, a unit, an elided word such as d',
 # and the initial of a genus, as in B. cinerea.
 _COMPOUND = re.compile(
-    r"(\d+(?:[.:/~–-]\d+)+|[A-Za-z]*\d[A-Za-z\d]*|[°º] ?[CF]"
+    r"(\d+(?:[.:/~–-]\d+)+|(?<![A-Za-z])[A-Za-z]*\d[A-Za-z\d]*|[°º] ?[CF]"
     r"|(?<![^\W\d])(?:[A-Z](?:\. ?(?=[a-z]{4})|-(?=[A-Za-z]{2}))|[cdCD]['’](?=\w)))"
 )
 
