@@ -54,8 +54,8 @@ def merged(number, answer):
     return [(Step("merge", number), Drafted(draft(answer)))]
 
 
-def reviewed(number, score, images=SEEN, guidance=""):
-    return [(Step("review", number), Reviewed(score, images, guidance))]
+def reviewed(number, score, images=SEEN, guidance="", vetoes=()):
+    return [(Step("review", number), Reviewed(score, images, guidance, vetoes))]
 
 
 def both(number, exchange=0):

@@ -273,6 +273,16 @@ def test_ask_says_when_the_improver_did_not_approve(lab):
     assert "2024-05-01" < weather["start_date"] < weather["end_date"] <= "2024-06-01"
 
 
+def test_ask_warns_before_it_prints_a_draft_that_the_improver_calls_wrong(lab):
+    lab.server.respond = lambda call: member(call, completeness_rating=2, guidance="The draft is wrong.")
+
+    out, _ = lab.cli("ask Spots? --model openai/m --offline")
+
+    assert out.startswith("NOT approved")
+    assert out.index("The draft is wrong.") < out.index("Spray early.")
+    assert lab.json("ask Spots? --model openai/m --offline")["approved"] is False
+
+
 def test_bad_input_to_a_team_is_refused_before_any_call(lab):
     lab.write(choice_rows(1))
     refusals = {

@@ -5,7 +5,16 @@ from datetime import date
 from cabbage_contracts import events
 from cabbage_contracts.base import digest
 from cabbage_contracts.calls import Message, ModelSpec, Prompt, Reply, Usage
-from cabbage_contracts.teams import Gate, Limits, Passage, StepNote, TeamOutcome, TeamSpec, Weighted
+from cabbage_contracts.teams import (
+    TEAM_RULES,
+    Gate,
+    Limits,
+    Passage,
+    StepNote,
+    TeamOutcome,
+    TeamSpec,
+    Weighted,
+)
 from cabbage_report.reports import report_on
 from tests.reporting.runs import events_of, projected
 
@@ -56,6 +65,7 @@ def _spec(name, others):
         approval=gate,
         limits=Limits(searches=1, exchanges=1, drafts=1, calls=9),
         prompts={},
+        rules=TEAM_RULES,
     )
 
 

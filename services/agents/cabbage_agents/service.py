@@ -60,7 +60,10 @@ class Agents:
             for note in recorded.team.steps if recorded.team else ():
                 on_step(note)
             return recorded
-        await self._check_equipped(work.team)
+        self._check_equipped(work.team)
+        # A lost index must be found out before any call is paid for, but recorded searches don't need it.
+        if not any([await _has(self.bus, subjects.ANSWERS, subjects.answer(k)) for k in work.earlier_keys]):
+            await self.open_index(work.team)
         images = await images_of(self.blobs, work.case.images)
         given = await _Conference(self, work, work.team, work.case, images).hold(on_step)
         return await _first_recorded(self.bus, subjects.ANSWERS, given)
@@ -69,7 +72,11 @@ class Agents:
         self.library.close()
         await self.toolbox.aclose()
 
-    async def _check_equipped(self, team: TeamSpec) -> None:
+    async def open_index(self, team: TeamSpec) -> None:
+        if team.index:
+            await patiently(self.blobs, partial(self.library.ready, team.index))
+
+    def _check_equipped(self, team: TeamSpec) -> None:
         """A team that did without would give another answer under the same key."""
         if team.rules != TEAM_RULES:
             raise CallError(
@@ -85,8 +92,6 @@ class Agents:
             raise CallError(
                 "setup", f"This worker lacks the tool {min(lacking)}. Install it, or drop --offline."
             )
-        if team.index:
-            await patiently(self.blobs, partial(self.library.ready, team.index))
 
 
 @dataclass
@@ -123,7 +128,7 @@ class _Conference:
         bus, key = self.agents.bus, step_key(self.work.key, step)
         inherited = await self._inherited(step, state)
         # Later steps may rest on this answer's own, if the earlier one came with a bundle meanwhile.
-        if inherited and not (await bus.last_raw(subjects.STEPS, subjects.step(key)))[0]:
+        if inherited and not await _has(bus, subjects.STEPS, subjects.step(key)):
             return inherited
         place = {"key": key, "answer_key": self.work.key, "team": self.work.model.name, "step": step.name}
         heading = place | {"id": f"step:{key}", "run": self.work.attempt.run, "cause": cause}
@@ -167,6 +172,7 @@ class _Conference:
         )
 
     async def _search(self, state: State, heading: Mapping[str, Any]) -> ToolUsed:
+        await self.agents.open_index(self.team)
         team, case, plan, started = self.team, self.case, state.searches[-1].plan, time.monotonic()
         assert plan.tool
         query = Query(plan.query, case.location, day_of(case.date), case.not_after, case.date)
@@ -213,6 +219,11 @@ class _Conference:
             reply=reply,
             team=outcome,
         )
+
+
+async def _has(bus: Bus, stream: Stream, subject: str) -> bool:
+    sequence, _ = await bus.last_raw(stream, subject)
+    return sequence > 0
 
 
 async def _first_recorded(bus: Bus, stream: Stream, event: E) -> E:
