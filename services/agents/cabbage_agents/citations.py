@@ -11,7 +11,8 @@ _CITATION = re.compile(
     rf"|\((?:see |sources?:? )?{_LABEL}(?:(?:[\s,;&\u2013-]|and)+E?\d{{1,2}})*\))",
     re.IGNORECASE,
 )
-_NO_SOURCE = re.compile(r"\W*(?:none|n/?a|null|(?:image|photo)s?\W*[\d\W]*)?\W*", re.IGNORECASE)
+# One word and no year, as "none", "N/A" and "Image 1" are in any language.
+_NO_SOURCE = re.compile(r"\W*+(?:[^\W\d]++(?:/\w)?)?(?:\W*+\d{1,2}\b)*\W*")
 
 
 def cited_in(text: str) -> list[str]:

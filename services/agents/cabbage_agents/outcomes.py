@@ -1,6 +1,7 @@
 """What a team answers in the end, and its account of each step."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -13,6 +14,8 @@ from cabbage_contracts.events import AgentReplied, ToolUsed
 from cabbage_contracts.teams import Case, StepNote, TeamOutcome, TeamSpec
 
 _SUMMARY_LENGTH = 300
+# Thai, Chinese and Japanese have no spaces between words, so there each character counts as one.
+_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|[^\W\u0e00-\u0e7f\u3040-\u9fff]+")
 
 
 def best_draft(case: Case, state: State, stop: Stop) -> Draft | None:
@@ -128,9 +131,10 @@ def note_on(team: TeamSpec, after: State, step: Step, fact: Fact, event: AgentRe
 def _elected(case: Case, votes: Sequence[Draft]) -> Draft | None:
     """The commonest answer. Long ones all differ, so there the one sharing most words with the rest."""
     counts = Counter(vote.gist for vote in votes)
+    words = {vote: set(_WORD.findall(vote.answer.casefold())) for vote in votes}
 
     def overlap(vote: Draft) -> float:
-        own, others = set(vote.gist.split()), (set(other.gist.split()) for other in votes)
-        return sum(len(own & words) / len(own | words) for words in others)
+        own = words[vote]
+        return sum(len(own & words[other]) / (len(own | words[other]) or 1) for other in votes)
 
     return max(votes, key=overlap if case.is_long else lambda vote: counts[vote.gist], default=None)
