@@ -5,17 +5,26 @@ import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from cabbage.cli.documents import index
 from cabbage.cli.parser import build_parser
 from cabbage_agents.documents import current_index
+from cabbage_agents.documents.embedder import Embedder
 from cabbage_agents.documents.indexing import DEFAULT_EMBEDDER, Indexer
 from cabbage_contracts import subjects
+from cabbage_infra.blobs import open_blobs
+from cabbage_infra.errors import ServiceError
 from tests.agents.documents_support import lines, write_embedder
+from tests.support.lab import REPOSITORY
+from tests.support.log import write_log
 
 COMMIT = "a" * 40
+# Frozen, and never edited. It holds model-written Markdown, HTML, PDF and JSON Lines, and the tiny embedder's
+# vectors.
+FROZEN = REPOSITORY / "tests/data/indexes/v1"
 
 
 @pytest.fixture
@@ -83,6 +92,31 @@ def test_documents_are_indexed_once_and_searched_without_the_network(lab, hub):
     assert lab.cli("search drought")[0] == " 1. a.jsonl, _id d | score 1.00\n    Dry.\n"
     assert hub.paths
     assert all(COMMIT in path for path in hub.paths)
+
+
+def test_an_index_of_the_first_release_opens_whole_and_gives_the_same_results(lab, hub):
+    event = (FROZEN / "event.json").read_bytes()
+    open_blobs(lab.home.blobs.as_uri(), "indexes").put((FROZEN / "index.sqlite").read_bytes())
+    write_log(lab, [(subjects.INDEXES.subjects[0], event)])
+    Path("new.txt").write_text("Sorghum")
+
+    for query, hits in json.loads((FROZEN / "searches.json").read_text()).items():
+        assert lab.json(f"search {query}")["hits"] == [pytest.approx(hit, abs=1e-3) for hit in hits], query
+    grown, then = lab.json("index new.txt"), json.loads(event)["index"]
+
+    assert (grown["documents"], grown["passages"]) == (then["documents"] + 1, then["passages"] + 1)
+    assert grown["embedded"] == 1
+
+
+def test_a_library_that_does_not_fit_is_named_and_the_models_files_are_not_blamed(tmp_path, monkeypatch):
+    model = write_embedder(tmp_path)
+    # As tokenizers 1.0 does, this loads the file and lacks the methods.
+    monkeypatch.setattr("tokenizers.Tokenizer", SimpleNamespace(from_file=lambda _: object()))
+
+    with pytest.raises(ServiceError, match=r"installed tokenizers \d") as raised:
+        Embedder(model, {})
+
+    assert model not in str(raised.value)
 
 
 def test_an_embedder_that_cannot_be_had_names_the_way_out(lab, hub):

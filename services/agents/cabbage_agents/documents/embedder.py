@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from cabbage_agents.documents.index_file import EmbedderSpec
 from cabbage_agents.documents.model_files import LENGTHS, POOLING, TOKENIZER, find_model, weights_in
 from cabbage_agents.documents.splitting import Window
-from cabbage_infra.errors import InputError
+from cabbage_infra.errors import InputError, ServiceError
 
 Vector = NDArray[np.float32]
 
@@ -35,12 +36,17 @@ class Embedder:
             folder, self.spec = find_model(model.name, model.revision, env)[0], model
         try:
             self._load(folder)
-            self.embed("A trial.")
-        except Exception as error:  # Both libraries raise plain Exceptions.
-            raise InputError(
-                f"The files in {folder} don't work as a text embedder ({str(error).strip()[:200]}). "
-                "If they are damaged, delete them."
+        except (ImportError, AttributeError, TypeError) as error:  # No file's content causes these.
+            raise ServiceError(
+                f"cabbage can't work with the installed {_libraries()} ({_brief(error)}). Install cabbage "
+                "again with pip, which picks versions that fit, and keep the model's files."
             ) from None
+        except Exception as error:  # Both libraries raise plain Exceptions.
+            raise _unusable(folder, error) from None
+        try:
+            self.embed("A trial.")
+        except Exception as error:
+            raise _unusable(folder, error) from None
 
     @property
     def window(self) -> Window:
@@ -84,6 +90,29 @@ class Embedder:
         self._inputs = [found.name for found in self._session.get_inputs()]
         outputs = [found.name for found in self._session.get_outputs()]
         self._output = "sentence_embedding" if "sentence_embedding" in outputs else outputs[0]
+
+
+def _unusable(folder: Path, error: Exception) -> InputError:
+    return InputError(
+        f"The files in {folder} don't work as a text embedder with {_libraries()} ({_brief(error)}). "
+        "Either they are damaged, or they are of a kind that these versions can't run."
+    )
+
+
+def _libraries() -> str:
+    """Name the libraries that run a model, with their versions."""
+
+    def named(library: str) -> str:
+        try:
+            return f"{library} {metadata.version(library)}"
+        except metadata.PackageNotFoundError:
+            return f"{library} (missing)"
+
+    return f"{named('tokenizers')} and {named('onnxruntime')}"
+
+
+def _brief(error: Exception) -> str:
+    return str(error).strip()[:200]
 
 
 def _described(name: str, revision: str, folder: Path) -> EmbedderSpec:
