@@ -1,6 +1,8 @@
 """The sheet and the photos that a team already has."""
 
+import io
 import json
+import re
 import shutil
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -10,7 +12,7 @@ import pytest
 from PIL import Image
 
 from tests.reading.files import CASES
-from tests.support.planted import number
+from tests.support.planted import answer, number
 from tests.support.shared_data import shared
 
 HEADER = "No.;Question;Option A;Option B;Correct answer"
@@ -53,6 +55,20 @@ def test_answers_to_options_inside_the_question_are_scored_as_choices(lab):
     [result] = lab.json(f"import-answers {answers} --questions {questions}")["results"]
 
     assert (result["metric"], result["mean"]) == ("accuracy", pytest.approx(2 / 3))
+
+
+def test_a_model_that_looks_at_photo_options_is_right_in_every_order(lab):
+    def pick_the_green_one(call):
+        pixels = [Image.open(io.BytesIO(data)).convert("RGB").getpixel((0, 0)) for data in call.images]
+        place = max(range(len(pixels)), key=lambda n: pixels[n][1] - pixels[n][0] - pixels[n][2])
+        return answer(re.search(rf"^([A-Z])\. Image {place + 1}$", call.text, re.MULTILINE)[1])
+
+    lab.server.respond = pick_the_green_one
+
+    report = lab.json(f"run {CASES / 'options-are-photos.json'} --model openai/m --repeats 3")
+
+    assert [result["mean"] for result in report["results"]] == [1]
+    assert len({call.text for call in lab.take_calls()}) == 3
 
 
 def test_photos_named_after_the_ids_need_no_column(lab):

@@ -45,6 +45,8 @@ def test_the_reported_files_are_choice_questions():
         ("(i) (ii) (iii)", "ii"),
         ("① ② ③", "②"),
         ("1) 2) 3)", "(2)"),
+        ("0) 1) 2)", "(1)"),
+        ("\u0410. \u0412. \u0421.", "\u0412"),
         ("1. 2. 3.", "Thrips"),
         ("A. B. C.", "B. Thrips"),
         ("① ② ③", "② Thrips"),
@@ -78,8 +80,9 @@ def test_any_usual_lettering_makes_a_choice(labels, key, between):
         ("Which? A. A. niger B. C. album C. D. carota", "Which?", ("A. niger", "C. album", "D. carota")),
         ("What kills A. flavus? A. Heat B. Frost", "What kills A. flavus?", ("Heat", "Frost")),
         ("Which?\nA. fungi\nB. bacteria", "Which?", ("fungi", "bacteria")),
-        ("Which?\nA. Dig\n  deep\nB. Sow\n  thinly\n\nBe brief.", "Which?\nBe brief.", None),
+        ("Which?\nA. Dig\n  deep\nB. Sow\n  thinly\n\nGive a letter.", "Which?\nGive a letter.", None),
         ("1. Wet\n2. Dry\nWhich hold?\na) 1 only\nb) 1 and 2", "1. Wet\n2. Dry\nWhich hold?", None),
+        ("Rate?A.10B.20C.30", "Rate?", ("10", "20", "30")),
         ("Rate?\nA. 1.5 kg\nB. 2.5 kg", "Rate?", ("1.5 kg", "2.5 kg")),
     ],
     ids=ascii,
@@ -92,7 +95,7 @@ def test_options_are_cut_where_their_author_ended_them(text, stem, options):
         assert question.options == options
     else:
         assert text.count(question.options[-1]) == 1
-        assert text.removesuffix("\n\nBe brief.").endswith(question.options[-1])
+        assert text.removesuffix("\n\nGive a letter.").endswith(question.options[-1])
         assert len(question.options) == 2 + ("C. " in text)
 
 
@@ -146,6 +149,11 @@ def test_a_list_that_the_question_is_about_keeps_its_place_and_order(asked, key)
         (f"{STEM} A Rust B Thrips C Smut", "B", "unclear where"),
         (f"{LINES}\nE. Rot", "B", "unclear where"),
         ("Which? A. Zinc B. Vitamin B. Iron C. Tin", "B", "unclear where"),
+        (NUMBERED, "B", "may name an item"),
+        (f"{STEM}\nA. Rust\nC. Smut\nB. Thrips", "B", "unclear where"),
+        (f"{STEM} ['A. Rust', 'B. Thrips']", "B", "unclear where"),
+        (f"{STEM} {{'A': 'Rust', 'B': 'Thrips'}}", "B", "unclear where"),
+        (f"{STEM}\n| A | Rust |\n| B | Thrips |", "B", "unclear where"),
         (f"{LINES}\nD. Smut", "B", "more than once"),
     ],
     ids=ascii,
@@ -171,6 +179,31 @@ def test_a_key_that_may_be_an_order_is_never_scored_as_a_set():
     assert "may be an order" in read(columns).problem(1)
     assert read(columns | {"type": "choice"}).answers == ["Water+Dig+Plant"]
     assert read(row(LINES, "A, B, C")).answers == ["Rust+Thrips+Smut"]
+
+
+@pytest.mark.parametrize("between", [" ", "\n"])
+def test_what_may_be_the_rest_of_the_last_option_stays_with_it(between):
+    text = between.join(["What now?", "A. Wait", "B. Spray today.", "Then scout again."])
+
+    question = read(row(text, "B")).question
+
+    assert (question.text, question.options) == (text, ("A", "B"))
+
+
+def test_a_sentence_that_ends_in_a_zero_starts_no_list():
+    assert read(row(f"The count was 0. {NUMBERED}", "Smut")).question.options == PESTS
+
+
+def test_in_a_file_of_orders_a_key_that_is_in_turn_is_an_order_too():
+    assert [q.type for q in read(row(STEPS, "B, C, A"), row(STEPS, "A, B, C")).questions] == ["short"] * 2
+
+
+def test_the_third_cyrillic_letter_is_not_taken_for_a_latin_b():
+    text = f"{STEM}\n\u0410. Rust\n\u0411. Smut\n\u0412. Thrips\n\u0413. Rot"
+
+    question = read(row(text, "\u0412")).question
+
+    assert (question.options, question.answers) == (("Rust", "Smut", "Thrips", "Rot"), ("Thrips",))
 
 
 def test_a_letter_that_is_an_option_too_is_read_as_the_file_reads_its_keys():

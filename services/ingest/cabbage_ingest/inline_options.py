@@ -10,7 +10,6 @@ from cabbage_ingest.cells import BadRowError, quoted
 from cabbage_ingest.choices import Options, checked, truth_of
 from cabbage_ingest.keys import Keys, label_words, marks_in, readings_of, with_text
 from cabbage_ingest.labelled_lists import (
-    DIGITS,
     ENCLOSED,
     LATIN,
     LabelledList,
@@ -41,17 +40,23 @@ class InlineChoice(NamedTuple):
 class ListEvidence:
     """How the keys of a file's rows stand to the lists in their questions."""
 
-    choices: int = 0  # rows that are clearly a choice
+    choices: int = 0  # rows whose key clearly chooses some items of their list
+    orders: int = 0  # rows whose key has all the labels of their list, out of turn
     numbered: int = 0  # rows that end in a numbered list
     numbered_keys: int = 0  # those of them whose key is one of its numbers
 
     def add(self, question: str, answers: list[str]) -> InlineChoice | None:
         """Count a row that has no options of its own, and return it as a choice if it clearly is one."""
-        lists = labelled_lists(question)
-        if lists and (last := lists[-1]).alphabet == DIGITS and not last.is_asked_about:
+        if not (lists := labelled_lists(question)):
+            return None
+        places = _places_named(answers, last := lists[-1])
+        if last.is_numbered and not last.is_asked_about:
             self.numbered += 1
-            self.numbered_keys += bool(_places_named(answers, last))
-        found = inline_choice(question, answers, False, ListEvidence) if lists else None
+            self.numbered_keys += bool(places) or _names_items(answers, last)
+        if len(places) == len(last.items):
+            self.orders += places != sorted(places)
+            return None
+        found = inline_choice(question, answers, False, ListEvidence)
         self.choices += bool(found)
         return found
 
@@ -73,7 +78,7 @@ def inline_choice(
             if not is_choice and not _labels_choose(question, answers, places, listed, evidence):
                 return None
             return _choice(question, answers, places, listed)
-        are_steps = listed.is_asked_about and listed.alphabet == DIGITS and not is_choice
+        are_steps = listed.is_asked_about and listed.is_numbered and not is_choice
         if _names_items(answers, listed) and not (listed.is_prose or are_steps):
             if like_species([f"{label}. {item}" for label, item in zip(LETTERS, listed.items, strict=False)]):
                 return None
@@ -128,16 +133,18 @@ def _labels_choose(
     evidence: Callable[[], ListEvidence],
 ) -> bool:
     """Whether a key made of labels chooses among the items, and is not an order, a count or a symbol."""
-    if len(places) == len(listed.items) and places != sorted(places):
+    if len(places) == len(listed.items) and (
+        places != sorted(places) or (evidence().orders and not evidence().choices)
+    ):
         if evidence().choices:
             raise _in_doubt(answers, listed, "may give the order of")
         return False
     if listed.is_prose:
         # Beside "(a) ... and (b) ...", a "B" is boron.
-        if listed.alphabet != DIGITS and answers[0].islower() == listed.labels[0].islower():
+        if not listed.is_numbered and answers[0].islower() == listed.labels[0].islower():
             raise _in_doubt(answers, listed, "may name an item of")
         return False
-    if listed.alphabet != DIGITS:
+    if not listed.is_numbered:
         return True
     if listed.is_asked_about:
         return False
@@ -161,8 +168,8 @@ def _as_texts(answers: list[str], listed: LabelledList) -> list[str]:
 def _may_name_an_item(answers: list[str], listed: LabelledList) -> bool:
     """Whether a key has the look of a label or position, though it is none of the list's labels."""
     count, marks = len(listed.items), marks_in(",".join(answers))
-    if listed.alphabet == DIGITS:
-        return False
+    if listed.is_numbered:
+        return len(marks) == 1 and marks[0] in LETTERS[:count]
     if marks and marks[0].isdigit():
         return listed.alphabet == LATIN and len(marks) == 1 and int(marks[0]) <= count
     near = {*LETTERS[: count + 2], *listed.alphabet[: count + 2]}
@@ -193,7 +200,7 @@ def _choice(question: str, answers: list[str], places: list[int], listed: Labell
 
 
 def _options(listed: LabelledList) -> Options:
-    labels = DIGITS if listed.alphabet == DIGITS else LATIN
+    labels = listed.alphabet if listed.is_numbered else LATIN
     return Options(listed.items, labels[: len(listed.items)], prefixed=True)
 
 

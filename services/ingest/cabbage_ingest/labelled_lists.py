@@ -12,14 +12,15 @@ from cabbage_ingest.choices import label_of
 Alphabet = tuple[str, ...]
 
 LATIN: Alphabet = tuple(LETTERS)
-DIGITS: Alphabet = tuple(str(number) for number in range(1, len(LETTERS) + 1))
+_FROM_1: Alphabet = tuple(str(number) for number in range(1, len(LETTERS) + 1))
+_FROM_0: Alphabet = ("0", *_FROM_1)
 _ROMAN: Alphabet = ("I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X")
 _OTHER_LETTERS = (
     *("АБВГДЕЖЗИК", "АВСD", "ΑΒΓΔΕΖΗΘ", "أبجدهو", "ابجدهو", "אבגדהו"),  # noqa: RUF001
     *("कखगघङच", "अबसद", "কখগঘঙচ", "กขคงจฉ", "甲乙丙丁戊己庚辛", "一二三四五六七八九十"),
     *("アイウエオカキク", "イロハニホヘト", "가나다라마바사", "ㄱㄴㄷㄹㅁㅂㅅ"),
 )
-_ALPHABETS = (LATIN, DIGITS, _ROMAN, *(tuple(map(label_of, letters)) for letters in _OTHER_LETTERS))
+_ALPHABETS = (LATIN, _FROM_0, _FROM_1, _ROMAN, *(tuple(map(label_of, letters)) for letters in _OTHER_LETTERS))
 
 ENCLOSED = re.compile("[\u2460-\u24e9\u3200-\u321b\u3260-\u327b]")  # as in ①, ⑴ and Ⓐ
 _UNSPACED = "\u0e00-\u0e7f\u2e80-\ud7ff"  # Thai, Chinese, Japanese and Korean
@@ -27,13 +28,14 @@ _CAPITAL = "[A-Z\uff21-\uff3a]"
 _LETTER = f"[A-Za-z\uff21-\uff3a\uff41-\uff5a{''.join(_OTHER_LETTERS)}{''.join(_OTHER_LETTERS).lower()}]"
 _LABEL = rf"(?:[IVX]{{2,4}}|[ivx]{{2,4}}|\d\d?|{_LETTER})"
 _CLOSE = r"[)\]\uff09\u3011\u3015]"
-_WORD_START = rf"(?:(?<![^\W{_UNSPACED}])(?<!\u00b0)|(?<=\\n))"
+_WORD_START = rf"(?:(?<![^\W{_UNSPACED}])(?<!\u00b0)|(?<=\\n)|(?<=\d)(?=[B-H][.\uff0e、]\S))"
 _MARK = re.compile(
     r"(?:\*\*)?(?:(?i:\b(?:option|choice) )|选项)?(?:"
     rf"(?P<enclosed>{ENCLOSED.pattern})[.:\uff0e、]?"
     rf"|[(\[\uff08\u3010\u3014](?P<bracketed>{_LABEL})\.?{_CLOSE}[.:\uff0e\uff1a、]?"
     rf"|{_WORD_START}(?<!\d[.,:])(?P<closed>{_LABEL})(?:\*\*)?"
     rf"(?:\.?{_CLOSE}|、|(?<!\d)[.:\uff0e\uff1a]|[.:\uff0e\uff1a](?!\d)| ?[-\u2013\u2014=](?= ))"
+    r"|(?P<quoted>['\"][A-Za-z]['\"] ?:|\| ?[A-Z] ?\|)"
     rf"|{_WORD_START}(?P<bare>{_CAPITAL})(?=[ \t\u3000]|[{_UNSPACED}])"
     r")(?:\*\*)?"
 )
@@ -51,7 +53,7 @@ _STEPS = re.compile(
 _HOW_TO_ANSWER = re.compile(
     r"answer|letter|option|choice|respuesta|réponse|antwort|[答选]|^\w+:$", re.IGNORECASE
 )
-_SECOND_ASCII_LABEL = re.compile(r"(?:\b|\\n)(?:[Bb2]|II|ii)\b")
+_SECOND_ASCII_LABEL = re.compile(r"(?:\b|\\n)(?:[Bb2]|II|ii)\b|\dB\.")
 _LOOK_BACK = 40
 _MOST_MARKS = 300  # options end their question, so in a long passage only the last marks count
 _UNPUNCTUATED = ""
@@ -67,13 +69,17 @@ class LabelledList(NamedTuple):
     is_clear: bool  # where each item starts and ends
 
     @property
+    def is_numbered(self) -> bool:
+        return self.alphabet[0].isdigit()
+
+    @property
     def is_asked_about(self) -> bool:
         """Whether the list may be steps or facts that the question is about, so that its order may matter."""
-        if self.alphabet == DIGITS and _STEPS.search(self.before):
+        if self.is_numbered and _STEPS.search(self.before):
             return True
-        if not self.after or _asks(self.before):
-            return False
-        return _asks(self.after) or not _HOW_TO_ANSWER.search(self.after)
+        # Anything but an instruction after it may be the question, or the rest of the last item.
+        is_instruction = _HOW_TO_ANSWER.search(self.after) and (_asks(self.before) or not _asks(self.after))
+        return bool(self.after) and not is_instruction
 
 
 class _Mark(NamedTuple):
@@ -115,7 +121,13 @@ def _asks(text: str) -> bool:
 
 
 def _typed(mark: re.Match[str]) -> str:
-    return mark["enclosed"] or mark["bracketed"] or mark["closed"] or mark["bare"]
+    return (
+        mark["enclosed"]
+        or mark["bracketed"]
+        or mark["closed"]
+        or mark["bare"]
+        or mark["quoted"].strip("'\":| ")
+    )
 
 
 def _marks(text: str) -> Iterator[_Mark]:
@@ -142,11 +154,14 @@ def _runs(text: str) -> Iterator[tuple[list[_Mark], Alphabet, bool]]:
     """Yield each sequence of marks in one style, with its alphabet and whether it is the only reading."""
     by_style: dict[str, list[_Mark]] = defaultdict(list)
     for mark in _marks(text):
-        by_style[mark.style].append(mark)
+        if mark.label != "0" or mark.starts_a_clause:  # not the end of "The count was 0."
+            by_style[mark.style].append(mark)
     for marks in by_style.values():
         labels = {mark.label for mark in marks}
+        started: set[str] = set()  # of two alphabets that share their first labels, the earlier one counts
         for alphabet in _ALPHABETS:
-            if alphabet[0] in labels and alphabet[1] in labels:
+            if alphabet[0] in labels - started and alphabet[1] in labels:
+                started.update(alphabet[:2])
                 own = [mark for mark in marks if mark.label in alphabet]
                 while run := _first_run(text, own, alphabet):
                     own = [mark for mark in own if mark.start >= run[0][-1].end]
@@ -235,6 +250,9 @@ def _cut(text: str, marks: list[_Mark], alphabet: Alphabet, is_clear: bool) -> L
             if len(items) < 3:
                 return None
             is_clear = False
+    # In a table or in code, the items' ends are hidden among quotes and bars.
+    is_code = marks[0].style.startswith("quoted") or before.endswith(("['", '["'))
+    is_clear = is_clear and not (is_code or any(_holds_a_label(part, marks[0]) for part in parts))
     is_clear = is_clear and all(items) and not _skips_a_label(alphabet[len(items) :], marks, last, after)
     return LabelledList(alphabet, [mark.typed for mark in marks], items, before, after, is_prose, is_clear)
 
@@ -255,7 +273,9 @@ def _last_item(rest: str, others: list[str], is_inline: bool) -> tuple[str, str]
     others_wrap = any(map(_BREAK.search, others))
     count = 1
     for line in lines[1:]:
-        goes_on = others_wrap or line[:1].isspace() or line[:1].islower()
+        goes_on = (
+            others_wrap or line[:1].isspace() or (line[:1].islower() and not _HOW_TO_ANSWER.search(line))
+        )
         if not line.strip() or not goes_on or _asks(line):
             break
         count += 1
@@ -263,6 +283,18 @@ def _last_item(rest: str, others: list[str], is_inline: bool) -> tuple[str, str]
     if is_inline and not any(map(_SENTENCE_END.search, others)) and (end := _SENTENCE_END.search(item)):
         item, after = item[: end.start()], f"{item[end.end() :]}\n{after}"
     return item.strip(), after.strip()
+
+
+def _holds_a_label(item: str, first: _Mark) -> bool:
+    """Whether a further line of an item starts like an item itself, as when the labels are out of turn."""
+    starts = (next(_marks(line), None) for line in _BREAK.split(item)[1:])
+    return any(
+        mark
+        and mark.starts_a_line
+        and mark.style == first.style != _UNPUNCTUATED
+        and mark.label.isdigit() == first.label.isdigit()
+        for mark in starts
+    )
 
 
 def _skips_a_label(unused: Sequence[str], marks: list[_Mark], last: str, after: str) -> bool:

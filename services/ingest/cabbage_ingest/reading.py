@@ -55,7 +55,7 @@ def _check_needs(parsed: Parsed, files: tuple[ImageFile, ...]) -> None:
     needs = parsed.photo_needs
     if needs.one_file_each and len(files) != len(parsed.images):
         raise BadRowError("the row numbers its photos, but one of them is a folder; name each file instead")
-    if len(files) < needs.count:
+    if len(files) < needs.fewest:
         raise BadRowError(
             f"the question has the placeholder {quoted(needs.placeholder)}, but the row has no such photo; "
             "add it, name its column with --map images=COLUMN, or ask without photos with --no-images"

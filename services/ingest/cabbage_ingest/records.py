@@ -145,8 +145,12 @@ def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Pars
         metadata=extras.metadata,
     )
     question = _within_size(question, images, remarks)
-    clustering = rules.cluster_by or CLUSTER
-    unknown = [name for name in fields.unknown if name in extras.metadata and not same_name(name, clustering)]
+    used = [rules.cluster_by or CLUSTER, *(path.partition(".")[0] for path in rules.columns.values())]
+    unknown = [
+        name
+        for name in fields.unknown
+        if name in extras.metadata and not any(same_name(name, one) for one in used)
+    ]
     strays = [] if rules.verbatim else strays_in(fields, question, bool(images))
     return Parsed(question, images, unknown, remarks, cells.has_own_options or not shown, needs, strays)
 

@@ -45,7 +45,7 @@ _CHOSEN_AMONG = ("options", "distractors", "answer", "accepted_answers")
 class PhotoNeeds(NamedTuple):
     """What a row's text expects of the files that are found for it."""
 
-    count: int = 0  # the fewest with which every placeholder has its photo
+    fewest: int = 0  # the number with which every placeholder has its photo
     placeholder: str = ""  # the one that needs the most
     added: int = 0  # the photos that come from the text and the options
     one_file_each: bool = False  # numbers were written into the text, which a folder of photos would upset
