@@ -24,16 +24,19 @@ class Design:
     repeats: int = 1
     cluster_size: int = 1
     same_subjects: bool = False
+    models: tuple[int, ...] = (2, 3)
 
 
 DESIGNS = {
     "1 task of 200 questions": Design((200,)),
     "1 task of 30": Design((30,)),
-    "18 tasks of 12": Design((12,) * 18),
+    "18 tasks of 12": Design((12,) * 18, models=(2, 3, 12)),
     "tasks of 10, 20, 40 and 400": Design((10, 20, 40, 400)),
     "4 tasks of 50, 5 repeats": Design((50,) * 4, repeats=5),
     "4 tasks of 100, clusters of 5": Design((100,) * 4, cluster_size=5),
-    "5 tasks on the same 40 specimens, 3 repeats": Design((120,) * 5, 0.7, 3, 3, same_subjects=True),
+    "5 tasks on the same 40 specimens, 3 repeats": Design(
+        (120,) * 5, 0.7, 3, 3, same_subjects=True, models=(2, 3, 12)
+    ),
     "4 tasks of 100, accuracy 0.95": Design((100,) * 4, accuracy=0.95),
 }
 
@@ -73,15 +76,13 @@ def _chances(dice: np.random.Generator, accuracies: Sequence[float], clusters: i
 def main(trials: int) -> None:
     print(f"Percent of {trials:,} trials in which one of several equal models is the sole winner,")
     print(f"and of {trials // 5:,} in which a model that leads all others by {LEAD} is.\n")
-    print("| Design | 2 equal | 3 equal | 12 equal | leader of 2 | leader of 3 | leader of 12 |")
-    print("|---|" + "--:|" * 6)
+    print("| Design | Models | Equal models | A leader |\n|---|--:|--:|--:|")
     for name, design in DESIGNS.items():
-        equal = [winners(design, [design.accuracy] * count, trials) for count in (2, 3, 12)]
-        shares = [1 - found[None] / trials for found in equal]
-        for count in (2, 3, 12):
-            accuracies = [design.accuracy, *[design.accuracy - LEAD] * (count - 1)]
-            shares.append(winners(design, accuracies, trials // 5)["0"] / (trials // 5))
-        print(f"| {name} | {' | '.join(f'{100 * share:.1f}' for share in shares)} |", flush=True)
+        for count in design.models:
+            equal = winners(design, [design.accuracy] * count, trials)
+            led = winners(design, [design.accuracy, *[design.accuracy - LEAD] * (count - 1)], trials // 5)
+            wrongly, rightly = 1 - equal[None] / equal.total(), led["0"] / led.total()
+            print(f"| {name} | {count} | {100 * wrongly:.1f} | {100 * rightly:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

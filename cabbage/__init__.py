@@ -6,14 +6,24 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from cabbage.api import report, run
     from cabbage_infra.errors import CabbageError, InputError, ServiceError
-    from cabbage_report.results import Report, Result
+    from cabbage_report.results import Overall, Recommendation, Report, Result
 
-__all__ = ["CabbageError", "InputError", "Report", "Result", "ServiceError", "report", "run"]
+__all__ = [
+    "CabbageError",
+    "InputError",
+    "Overall",
+    "Recommendation",
+    "Report",
+    "Result",
+    "ServiceError",
+    "report",
+    "run",
+]
 
 # Imported on first use, so that `cabbage --help` doesn't wait for them.
 _HOMES = {
     **dict.fromkeys(("run", "report"), "cabbage.api"),
-    **dict.fromkeys(("Report", "Result"), "cabbage_report.results"),
+    **dict.fromkeys(("Overall", "Recommendation", "Report", "Result"), "cabbage_report.results"),
     **dict.fromkeys(("CabbageError", "InputError", "ServiceError"), "cabbage_infra.errors"),
 }
 

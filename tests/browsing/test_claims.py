@@ -129,7 +129,7 @@ def test_a_model_that_was_halted_after_its_first_task_is_not_recommended(shelf, 
 
     assert [row.model for row in overall] == rivals
     assert (found.model, found.tied_with) == ("x/a" if len(rivals) > 1 else None, ())
-    assert found.tasks == ("quiz", "later") and "x/halted" in found.reason
+    assert found.tasks == ("later", "quiz") and "x/halted" in found.reason
     assert shelf.catalogue.leaderboard().rows[-1].model == "x/halted"
 
 
@@ -170,7 +170,7 @@ def test_a_task_weighs_the_same_however_many_judges_and_types_of_question_it_has
     overall, found = claims(shelf, run)
 
     assert ranking(overall) == [("x/b", 1, 1), ("x/j", 0.125, 2)]
-    assert "flatter it: x/j" in found.reason
+    assert "flatter them: x/j" in found.reason
 
 
 def test_costs_compare_on_the_shared_task(shelf):

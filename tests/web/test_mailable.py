@@ -62,7 +62,7 @@ def test_the_file_holds_the_whole_report_and_asks_for_nothing(held, page):
 
     assert opened(held, page, html) == []
     assert page.locator("script, link, form, iframe, a:not([href^='#'])").count() == 0
-    assert scores(page) == ["100.0%", "4.50", "0.0%", "4.50", *["4.50"] * 6]
+    assert scores(page) == ["98.6", "9.7", "100.0%", "4.50", "0.0%", "4.50", *["4.50"] * 6]
     assert page.locator("table.board .caveat").all_inner_texts() == ["1 unusable"]
     titles = " ".join(page.locator("figure h3").all_inner_texts()).lower()
     assert "against cost" in titles and "category" in titles

@@ -1,5 +1,6 @@
 """Tables with models as rows, and tasks or their breakdowns as columns, before they are given a format."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -139,12 +140,13 @@ def _matrix(report: Report, title: str, placed: Sequence[_Placed]) -> Matrix:
     for _, _, r in placed:
         if r.rank and r.mean is not None:
             highest[_contest(r)] = max(r.mean, highest.get(_contest(r), r.mean))
+    entered = Counter(_contest(r) for _, _, r in placed)
     for area, name, r in placed:
         judge = f"by {r.judge_label}" if r.judge and several_judges else ""
         heading = (name, r.metric.replace("_", " "), judge, f"n={r.planned // report.repeats:,}")
         column = Column(*_contest(r), area, heading)
         columns[column] = None
-        best = len(rows) > 1 and r.rank is not None and r.mean == highest[_contest(r)]
+        best = entered[_contest(r)] > 1 and r.rank is not None and r.mean == highest[_contest(r)]
         rows[r.model].figures[column] = _measured(r, best)
     return Matrix(title, tuple(columns), (*rows.values(), *_published(report, columns)), report.repeats)
 

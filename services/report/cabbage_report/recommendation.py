@@ -39,9 +39,11 @@ def recommend(overall: Sequence[Overall], basis: Basis) -> Recommendation:
     cheapest = None
     if all(row.cost_per_answer is not None for row in tied):
         cheapest = min(tied, key=lambda row: row.cost_per_answer or 0, default=None)
-    sentences = [_finding(overall, leaders, basis), *_on_cost(tied, cheapest), *_qualifications(basis)]
-    if tied and basis.thin:
-        sentences.append(f"Under {FEW_CLUSTERS} independent questions show little: {_named(basis.thin)}.")
+    sentences = [
+        _finding(overall, leaders, basis),
+        *_on_cost(tied, cheapest),
+        *_qualifications(basis, bool(tied)),
+    ]
     return Recommendation(
         model=winner.model if winner else None,
         tied_with=tuple(row.model for row in tied),
@@ -77,17 +79,18 @@ def _on_cost(tied: Sequence[Overall], cheapest: Overall | None) -> Iterator[str]
         yield f"The cheapest of them is not known, since the cost of {_named(unpriced)} is not."
 
 
-def _qualifications(basis: Basis) -> Iterator[str]:
-    if basis.incomplete:
-        yield f"Left out for missing scores: {_named(basis.incomplete)}."
-    if basis.apart:
-        yield f"Left out for want of a task in common, judged alike: {_named(basis.apart)}."
-    if basis.unshared:
-        yield f"Not counted, since not all of the models were scored alike there: {_named(basis.unshared)}."
+def _qualifications(basis: Basis, is_tied: bool) -> Iterator[str]:
+    lists = {
+        "Models left out, since they lack some scores": basis.incomplete,
+        "Models left out, since they have no task on which to compare them": basis.apart,
+        "Tasks not counted, since some of the models have no comparable score": basis.unshared,
+        "Models that judged their own answers, which may flatter them": basis.self_judged,
+    }
+    if is_tied:
+        lists[f"Tasks with fewer than {FEW_CLUSTERS} independent questions, which show little"] = basis.thin
+    yield from (f"{what}: {_named(names)}." for what, names in lists.items() if names)
     if basis.accepts_missing:
         yield "Missing answers were accepted, so only the questions that all models have count."
-    if basis.self_judged:
-        yield f"Judged by itself, which may flatter it: {_named(basis.self_judged)}."
 
 
 def _named(names: Sequence[str]) -> str:

@@ -128,15 +128,13 @@ def _by_area(filled: Sequence[Filled], columns: Sequence[Column]) -> Iterator[Ar
 
 
 def _only_scored_earlier(editions: Sequence[tuple[Edition, Sequence[Sitting]]]) -> Iterator[str]:
-    """Yield the runs that have a model on some questions which today's scorer has not scored for it."""
-
-    def entered(sitting: Sitting) -> set[tuple[str, str, str]]:
-        return {(sitting.figures.name, sitting.figures.questions, who) for who in sitting.contestants}
-
-    covered: set[tuple[str, str, str]] = set()
-    # Today's scorer comes first, so that each result names at most one run.
-    for edition, sittings in sorted(editions, key=lambda each: -each[0].scorer_version):
+    """Yield the runs with a model and task for which today's scorer has scored fewer questions, or none."""
+    most: dict[tuple[str, str], int] = defaultdict(int)
+    # The latest scorer and the largest samples come first, so that a run is named only if it adds something.
+    for edition, sittings in sorted(editions, key=lambda each: (-each[0].scorer_version, -each[0].questions)):
         for sitting in sittings:
-            if edition.scorer_version < SCORER_VERSION and not entered(sitting) <= covered:
-                yield sitting.record.run
-            covered |= entered(sitting)
+            for who in sitting.contestants:
+                if edition.questions > most[edition.task, who]:
+                    most[edition.task, who] = edition.questions
+                    if edition.scorer_version < SCORER_VERSION:
+                        yield sitting.record.run

@@ -53,6 +53,8 @@ class Column:
 
 def overall_of(columns: Sequence[Column]) -> tuple[tuple[Overall, ...], Recommendation]:
     """Rank the complete models on the tasks that they share, with each task weighing the same."""
+    # A report and the board give their columns in different orders.
+    columns = sorted(columns, key=lambda column: column.part)
     counted = _without_abandoned(columns)
     incomplete = {name for column in counted for name in column.entries.keys() - column.scored}
     complete = {name for column in counted for name in column.entries} - incomplete
