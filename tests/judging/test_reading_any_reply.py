@@ -131,6 +131,18 @@ def test_thinking_holds_no_answer(opener, closer):
         "【答案】C\n【解析】A是锈病。",
         "答案：C\n答案解析：A项是锈病。",
         "C是正确的",
+        "Answer: C\n\nMany students choose A, but the lesions rule it out.",
+        "Answer: C\n\nThe next most likely answer is A.",
+        "Answer: C\n\nHad they been orange, I would choose A.",
+        "Answer: C\n\nAnswer A: orange.\nAnswer B: white.",
+        "Answer: C\n\nWait, let me check. Yes, that is right.",
+        "Answer: C\n\nOption A is partially correct.",
+        "正解はCです。Aはさび病です。",
+        "It is not A, B or D, so it must be C.",
+        "There is no doubt that the answer is C.",
+        "The plant shows signs of late blight.",
+        "A. Rust - orange. ❌\nC. Late blight - dark. ✅\nD. Botrytis cinerea - grey. ❌",
+        '{"reasoning": "r", "selected_option": "C", "confidence": 0.9}',
         # No word of these languages is in the vocabulary.
         "Erantzuna: C",
         "### Freagra\nC",
@@ -201,6 +213,15 @@ def test_a_clear_choice_is_read(text):
         "答えはCではありません。",
         "정답은 C가 아닙니다.",
         "Erantzuna: A edo C",
+        "Answer:\n1. A\n2. C",
+        "Answer: C as well as A",
+        "Answer: A vs. C",
+        "Answer: C. Hmm, or is it A?",
+        "If it is orange, the answer is A. If it is dark, the answer is C.",
+        "Anything but C.",
+        "There are no signs of late blight.",
+        "The incorrect statement is C.",
+        "答案未必是C。",
     ],
 )
 def test_an_unclear_choice_is_never_guessed(text):
@@ -219,6 +240,9 @@ def test_an_unclear_choice_is_never_guessed(text):
         "\\boxed{A,C}",
         "Answer:\n- A. Rust\n- C. Late blight",
         "Answer: A, C\n\nB is white.",
+        "\\boxed{A}\n\\boxed{C}",
+        "The correct answers are:\n\n1. **A. Rust**\n2. **C. Late blight**",
+        "The correct answers are:\n- **A. Rust**: orange.\n- **C. Late blight**: dark.",
         "A is correct. B is wrong. C is correct.",
     ],
 )
@@ -242,6 +266,10 @@ def test_several_letters_are_not_read_in_part(text):
         (("N", "P", "K"), "K", "C"),
         (("1", "10", "1.5"), "Answer: 1.5", "C"),
         (("Not a disease", "A disease"), "The answer is A. Not a disease", "A"),
+        (("5", "15"), '{"answer": 15.0}', "B"),
+        (("5", "15"), "Answer: -15", ""),
+        (("Resistant", "Susceptible"), "Moderately susceptible", ""),
+        (("True", "False"), "Yes, nodules are visible.", "A"),
         (("正确", "错误"), "正确答案是B", "B"),
         (("正确", "错误"), "错误。", "B"),
         (("True", "False"), '{"answer": false}', "B"),
@@ -249,6 +277,24 @@ def test_several_letters_are_not_read_in_part(text):
 )
 def test_words_inside_an_option_are_not_the_models_own(options, text, chosen):
     assert letters(text, options[0], options) == chosen
+
+
+@pytest.mark.parametrize(
+    ("text", "chosen"),
+    [
+        ("The one that is not a fungus is C.", "C"),
+        ("因此，说法错误的是C。", "C"),
+        ("It is not C.", ""),
+        ("I don't think that it is C.", ""),
+        ("正确的说法不是C。", ""),
+    ],
+)
+def test_a_question_that_asks_what_is_not_so_may_be_answered_in_its_own_words(text, chosen):
+    question = Question(
+        id="q", type="choice", text="Which is NOT a fungus?", options=OPTIONS, answers=("Rust",)
+    )
+
+    assert read_reply(question, OPTIONS, Reply(text=text, finish="stop")).letters == chosen
 
 
 @pytest.mark.parametrize("options", [(), ("No", "Yes")])
@@ -298,6 +344,9 @@ def test_yes_and_no_are_whole_words(text, says, options):
         "答案是rust。",
         "答えはrustです。",
         "Erantzuna: rust",
+        "Rust. It has orange pustules.",
+        "Answer: rust\n\nFor black spores the answer would be smut.",
+        "Short answer: rust.\n\nLong answer: the pustules are orange.",
     ],
 )
 def test_a_short_answer_is_found(text):
@@ -322,6 +371,9 @@ def test_a_short_answer_is_found(text):
         "It is not \\boxed{rust}.",
         "Rust\nSmut",
         "Rust is ruled out.",
+        "The answer is:\n- Rust\n- Smut",
+        "Answer: rust. Or smut.",
+        "Answer: smut\n\nAlternative answer: rust",
     ],
 )
 def test_a_short_answer_that_is_not_given_is_not_right(text):
@@ -343,6 +395,8 @@ def test_a_key_may_look_like_a_labelled_line():
         "Diagnosis: rust.\nSolution: sulphur, at \\boxed{3} kg/ha.",
         "<diagnosis>Rust.</diagnosis><solution>Sulphur.</solution>",
         '{"steps": ["Dig.", "Sow."]}',
+        "When?\nAnswer: In spring.\nHow deep?\nAnswer: 5 cm.",
+        "1. Test the soil.\n2. Apply 2 t/ha of lime.\n\n**Final answer:** As above.",
     ],
 )
 def test_an_open_answer_goes_to_the_judge_whole(text):

@@ -2,6 +2,8 @@
 
 import re
 from collections import deque
+from dataclasses import dataclass
+from itertools import takewhile
 
 from cabbage_infra.replies import sentences
 from cabbage_infra.replies.enclosures import Enclosure, enclosures
@@ -13,7 +15,9 @@ from cabbage_infra.replies.vocabulary import (
     CLOSING_VERB,
     COPULA,
     NO,
+    OR,
     RIGHT,
+    SUPPOSING,
     THEREFORE,
     YES,
     pattern,
@@ -33,17 +37,21 @@ _STATEMENT = pattern(
 # "This answer is based on the pustules" is about the answer, and gives none.
 _DEMONSTRATIVE = re.compile(r"(?i:\b(?:this|that|cette|esta|diese)\b) $|这个$|该$")
 _COMMENT = pattern(rf"\w+(?:ed|ent) (?:on|by|from|with)\b|{RIGHT}\W*$")
-_VALUE_END = pattern(
-    rf"\n|(?:(?<=\w{{3}})|(?<=[\d%)\"+\u3040-\u9fff]))(?<!\bvar)(?<!\bspp)\. (?![a-z])"
-    rf"|[!;]| \u2014|[, ]{{1,2}}(?={BECAUSE})| ?{CLOSING_VERB}\W*$"
-)
+# Not that of an abbreviation, as in "P. infestans", "var. Italica" and "No. 2".
+_FULL_STOP = r"(?<!\b[A-Z])(?<!\b(?:St|sp|cv|Mt))(?<!\b(?:var|spp))\. (?![a-z\d])"
+_VALUE_END = pattern(rf"\n|{_FULL_STOP}|[!;]| \u2014|[, ]{{1,2}}(?={BECAUSE})| ?{CLOSING_VERB}\W*$")
+_ANOTHER = pattern(rf"\W*(?!(?i:but|o|u)\b){OR} ")
+_REVISION = re.compile(r"(?i)\b(?:it|that|this)(?:'s| is| must be| should be| looks like)\b|是")
+_REASONING = pattern(rf"\W*(?:\w+ )?(?:{SUPPOSING}|(?i:analysis|thought\w*|thinking))\W*[:\n]")
 _ANY_LABEL = re.compile(r"(?P<label>[^\W\d][^\d:.,]{0,30}?) ?(?:: |(?<=[\u3040-\u9fff]):)(?P<value>.+)")
 _SENTENCE = re.compile(r"\S+(?: \S+){2,}[.!?:]|[^\u3040-\u9fff]*[\u3040-\u9fff].{4,}[.!?:]")
 _YES_OR_NO = pattern(
-    rf"(?:^|(?<=[.!?,;:])|{THEREFORE}|\bor|\band|/)[ \"'(]*(?:(?P<yes>{YES})|{NO})"
-    rf"(?= ?(?:(?P<asked>\?)|[^\w\s-]|- |$|{BECAUSE}|(?:or|and) (?:{YES}|{NO})|(?:it|there|they|the)\b))",
+    rf"(?:^|(?<=[.!?,;:])|{THEREFORE}|\bor|\band|\botherwise|/)[ \"'(]*(?:(?P<yes>{YES})|{NO})"
+    rf"(?!\. ?\d)(?= ?(?:(?P<asked>\?)|[^\w\s-]|- |$|{BECAUSE}"
+    rf"|(?:or|and) (?:{YES}|{NO})|(?:it|there|they|the|in)\b))",
     re.MULTILINE,
 )
+_ONLY_YES_OR_NO = pattern(rf"(?:{YES}|{NO})[.!]?")
 
 
 def is_json(reply: str) -> bool:
@@ -60,7 +68,12 @@ def long_answer(reply: str) -> str:
     if found := [each for each in enclosures(text) if each.kind in ("json", "answer_tag")]:
         parts = (without_thinking(part) or "" for part in found[-1].parts)
         return SPECIAL_TOKEN.sub("", "\n".join(parts)).strip()
-    return _LONG_LABEL.split(SPECIAL_TOKEN.sub("", text).strip())[-1].strip()
+    text = SPECIAL_TOKEN.sub("", text).strip()
+    before, *labelled = _LONG_LABEL.split(text)
+    # Several labels are the parts of one answer, and a brief last one only sums it up.
+    if len(labelled) == 1 and (_REASONING.match(before) or len(labelled[0]) > len(before)):
+        return labelled[0].strip()
+    return text
 
 
 def short_answer(reply: str, depth: int = 0) -> str:
@@ -68,12 +81,12 @@ def short_answer(reply: str, depth: int = 0) -> str:
     text = (without_thinking(reply) or "").strip()
     found = enclosures(text) if depth < _DEEPEST else []
     rest = plain(text[found[-1].end :] if found else text)
-    stated = _last_statement(rest)
+    stated = _last_statement(rest, takes_remarks=not found)
     if stated is not None:
         return stated
     if not found:
         return SPECIAL_TOKEN.sub("", text).strip() if depth else _by_place(text)
-    if sentences.after_second_thought(rest) is not None:
+    if _is_withdrawn_by(rest):
         return ""
     return _last_enclosed(text, found, depth)
 
@@ -85,7 +98,7 @@ def yes_or_no(answer: str) -> bool | None:
 
 
 def is_yes_or_no(key: str) -> bool:
-    return bool(re.fullmatch(rf"(?:{YES}|{NO})[.!]?", plain(key)))
+    return bool(_ONLY_YES_OR_NO.fullmatch(plain(key)))
 
 
 def _last_enclosed(text: str, found: list[Enclosure], depth: int) -> str:
@@ -107,38 +120,64 @@ def _last_enclosed(text: str, found: list[Enclosure], depth: int) -> str:
     return value(last)
 
 
-def _last_statement(text: str) -> str | None:
+@dataclass(frozen=True)
+class _Statement:
+    value: str
+    end: int
+    is_own: bool
+    is_denial: bool
+
+
+def _last_statement(text: str, *, takes_remarks: bool) -> str | None:
     """Return the value of the last labelled line or "the answer is", which is empty if it is taken back."""
-    firm: list[tuple[str, int]] = []
-    asides: list[tuple[str, int]] = []
-    for found in deque(_STATEMENT.finditer(text), _MOST_STATEMENTS):
-        lead = re.split(r"\n|[.!?] ", text[max(found.start() - sentences.REACH, 0) : found.start()])[-1]
-        rest = text[found.end() : found.end() + 10 * sentences.REACH]
-        value = _VALUE_END.split(rest, maxsplit=1)[0].strip()
-        is_comment = not found["label"] and (_DEMONSTRATIVE.search(lead) or _COMMENT.match(value))
-        if not value or is_comment or sentences.is_negative(sentences.clause_before(lead)):
-            continue
-        is_aside = sentences.is_aside(lead) or (not found["label"] and sentences.is_negative(value))
-        (asides if is_aside else firm).append((value, found.end() + len(value)))
-    if not (statements := firm or asides):
+    found = deque(_STATEMENT.finditer(text), _MOST_STATEMENTS)
+    statements = [statement for each in found if (statement := _statement_at(each))]
+    own = [each for each in statements if each.is_own and not each.is_denial]
+    if not (candidates := own or (statements if takes_remarks else [])):
         return None
-    value, end = statements[-1]
-    is_denied = any(
-        place > end and value.rstrip(".").casefold() in other.casefold() for other, place in asides
-    )
-    is_withdrawn = is_denied or sentences.after_second_thought(text[end - 1 :]) is not None
-    return "" if is_withdrawn or "?" in value else value
+    last = candidates[-1]
+    words = last.value.rstrip(".").casefold()
+    is_denied = any(e.is_denial and e.end > last.end and words in e.value.casefold() for e in statements)
+    is_unsure = "?" in last.value or (not own and len({each.value for each in statements}) > 1)
+    return "" if is_denied or is_unsure or _is_withdrawn_by(text[last.end :]) else last.value
+
+
+def _statement_at(found: re.Match[str]) -> _Statement | None:
+    text, is_label = found.string, found["label"] is not None
+    lead = re.split(r"\n|[.!?] ", text[max(found.start() - sentences.REACH, 0) : found.start()])[-1]
+    rest = text[found.end() : found.end() + 10 * sentences.REACH]
+    value = _VALUE_END.split(rest, maxsplit=1)[0].strip()
+    is_comment = not is_label and (_DEMONSTRATIVE.search(lead) or _COMMENT.match(value))
+    if not value or is_comment or sentences.is_negative(sentences.clause_before(lead)):
+        return None
+    end = found.end() + len(value)
+    # Lines under a label are a list, which is not to be read in part.
+    if "\n" in found[0] and (items := list(takewhile(_is_item, rest.split("\n")[1:]))):
+        value, end = ", ".join([value, *items]), end + sum(len(item) + 1 for item in items)
+    is_denial = not is_label and sentences.is_negative(" ".join(value.split()[:2]).replace("false", ""))
+    return _Statement(value, end, sentences.is_own_voice(lead, found[0]), is_denial)
+
+
+def _is_item(line: str) -> bool:
+    return bool(line.strip()) and not (_SENTENCE.fullmatch(line.strip()) or ":" in line)
+
+
+def _is_withdrawn_by(rest: str) -> bool:
+    """Say whether what follows an answer takes it back, or offers another."""
+    rest = rest.lstrip(". ")
+    is_revised = sentences.has_second_thought(rest) and _REVISION.search(rest)
+    return bool(is_revised or sentences.has_retraction(rest) or _ANOTHER.match(rest))
 
 
 def _by_place(reply: str) -> str:
     """Return a few words that stand apart from the reply's sentences, or else the whole reply."""
     whole = SPECIAL_TOKEN.sub("", reply).strip()
-    lines = [line.strip() for line in plain(reply).split("\n") if line.strip()]
+    lines = [line.strip() for line in re.sub(_FULL_STOP, ".\n", plain(reply)).split("\n") if line.strip()]
     apart = [line for line in lines if not _SENTENCE.fullmatch(line) or _ANY_LABEL.fullmatch(line)]
     if len(apart) != 1 or apart[0] not in (lines[0], lines[-1]):
         return whole
     (line,) = apart
-    if line == lines[0] and sentences.after_second_thought("\n".join(lines[1:])) is not None:
+    if line == lines[0] and (sentences.has_retraction(line) or _is_withdrawn_by("\n".join(lines[1:]))):
         return whole
     if labelled := _ANY_LABEL.fullmatch(line):
         return whole if sentences.is_negative(labelled["label"]) else labelled["value"]

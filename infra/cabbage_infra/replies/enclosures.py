@@ -7,7 +7,7 @@ from typing import Literal
 
 from cabbage_contracts.base import well_formed
 from cabbage_infra.replies.json_text import find_objects
-from cabbage_infra.replies.vocabulary import ANSWER, RIGHT, pattern
+from cabbage_infra.replies.vocabulary import ANSWER, OPTION, RIGHT, pattern
 
 _ANSWER_NAME = rf"(?:(?:{RIGHT}|my)[ _-]?)?{ANSWER}(?:[ _-]?(?:{RIGHT}|letters?))?|(?i:finalanswer)"
 _ANSWER_KEY = pattern(_ANSWER_NAME)
@@ -24,7 +24,7 @@ _TAG = pattern(
     r"|<\|(?:begin|(?P<ends>end))_of_(?P<token>box|answer|solution)\|>"
 )
 # JSON reads the start of \boxed as a backspace, and of \fbox as a form feed.
-_BOX_OR_BRACE = re.compile(r"(?P<box>(?:\\+(?:boxed|fbox|framebox)|\x08oxed|\x0cbox)\s*\{)|[{}]")
+_BOX_OR_BRACE = re.compile(r"(?P<box>(?:\\{1,2}(?:boxed|fbox|framebox)|\x08oxed|\x0cbox)\s*\{)|[{}]")
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,13 @@ def _fields(text: str) -> Iterator[Enclosure]:
     for each in find_objects(text, lambda keys: bool(_answer_keys(keys))):
         value = each.fields[_answer_keys(each.fields)[-1]].value
         yield Enclosure("json", each.start, each.end, tuple(_as_texts(value)))
+        position = each.end
+    # Beside the reasoning that our prompt asks for, any other field is the answer under another name.
+    for each in [] if position else find_objects(text, lambda keys: "reasoning" in keys and len(keys) > 1):
+        others = [key for key in each.fields if key != "reasoning"]
+        keys = [key for key in others if re.search(OPTION, key)] or others
+        parts = _as_texts([each.fields[key].value for key in keys])
+        yield Enclosure("json", each.start, each.end, tuple(parts))
         position = each.end
     if loose := list(_LOOSE_FIELD.finditer(text, position)):
         answers = [field for field in loose if field[1].lower() == "answer"]

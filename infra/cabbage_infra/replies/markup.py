@@ -26,6 +26,8 @@ _LATEX_SIGNS = {
     **{"le": "≤", "leq": "≤", "ge": "≥", "geq": "≥", "quad": " ", "left": "", "right": ""},
     **{"rightarrow": "→", "Rightarrow": "→", "to": "→", "displaystyle": "", "bf": "", "rm": ""},
 }
+# JSON reads the start of \text as a tab.
+_FONT = r"(?:\\(?:text|math|bold|under|operator|mbox|emph|ce)|\text)[a-z]*"
 # Each is replaced in turn, so an inner wrapping comes before an outer one.
 _WRAPPINGS = tuple(
     (re.compile(pattern, re.MULTILINE), replacement)
@@ -36,22 +38,21 @@ _WRAPPINGS = tuple(
         (r"(?<=\w)_\{([^{}]*)\}", r"\1"),
         (r"(?<=\d) ?(?=\\[dt]?frac)", " "),
         (r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}", r"\1/\2"),
-        # JSON reads the start of \text as a tab.
-        *[(r"(?:\\(?:text|math|bold|under|operator|mbox|emph)[a-z]*|\text[a-z]*) ?\{([^{}]*)\}", r"\1")] * 3,
+        *[(rf"{_FONT} ?\{{([^{{}}]*)\}}", r"\1")] * 3,
         (r"\\[,;:! ]", " "),
         (r"\\[()\[\]]|\$\$|^[ \t]*```\w*$|`", ""),
         (r"(?<!\\)\$(?!\d[\d.,]*[ /-]*(?:[a-z]+ )*\$\d) ?([^$\n]{1,300}?) ?\$(?!\d)", r"\1"),
         (r"\\([%$&_#*{}])", r"\1"),
         (r"<br ?/?>|</(?:p|li|div|h\d)>", "\n"),
         (r"</?(?:b|i|u|p|em|strong|span|div|code|mark|sub|sup|ul|ol|li|h\d)>", ""),
-        (r"\*{2,}|_{2,}", ""),
+        (r"~~[^~\n]{1,300}~~|\*{2,}|_{2,}|(?<=\bvs)\.", ""),
         (r"(?<![\w*])([*_])(?=\S)([^*_\n]{1,300})(?<=\S)\1(?![\w*])", r"\2"),
         (r"[^\S\n]+", " "),
         (r"^ ?(?:#{1,6} |> (?![\d.-])|[*•-] (?![\d.]))|^ ?[-=]{3,}$", ""),
     )
 )
 _LATEX_WORD = re.compile(r"\\([A-Za-z]+)")
-_PLAIN_ALREADY = re.compile(r"[A-Za-z0-9]+(?: [A-Za-z0-9]+)*")
+_PLAIN_ALREADY = re.compile(r"(?:[A-Za-z0-9]+(?: [A-Za-z0-9]+)*)?")
 
 
 def plain(text: str) -> str:

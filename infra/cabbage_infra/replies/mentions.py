@@ -56,10 +56,13 @@ _CAPITAL = pattern(
     rf"|\bI'|\b[AEIOUY] "
     rf"(?!{_FUNCTION_WORD}|(?:(?!{OPTION})[a-z]{{1,5}} )?[A-Z](?![{SPACED}]))[A-Za-zÀ-ÿ\d]"
     # A genus, as in "B. cinerea"
-    rf"|\b[A-Z]\. ?(?!{_FUNCTION_WORD})(?:spp?|[a-z]{{3,}}(?:[aeio]|[aeiouyn]s|[uo][mnr]|x))\b)"
+    rf"|\b[A-Z]\. ?(?!{_FUNCTION_WORD})(?:spp?|[a-z]{{3,}}(?:[aeio]|[aeiouyn]s|[aeuo][mnr]|x))\b"
+    # A nutrient, as in "B deficiency"
+    r"|\b[BCKNPS] (?:defici|toxic|fertil))"
     rf"|(?<![{SPACED}\d_])(?<![{SPACED}\d]['-])(?P<letter>[A-Z])"
     rf"(?![{SPACED}\d_+]|'[aeiouhéè]|-[a-z\d]|\.[A-Z]\.)"
 )
+_RANGE = re.compile(r"(?<![\w-])([A-Y])(?:[-~]| to | through )([B-Z])(?![\w-])")
 _LETTER = f"[{BARE}{SET_OFF}]"
 _WITH_TEXT = pattern(
     rf"(?P<letter>{_LETTER})(?: ?[.:)=\u2014-]{{0,2}} ?(?P<text>[{BY_TEXT}])"
@@ -81,12 +84,17 @@ def with_mentions(text: str, options: Sequence[str], several: bool) -> str:
     if several:
         run = rf"(?<![{SPACED}])[{LETTERS[: len(options)]}]{{2,}}(?![{SPACED}\d])"
         text = re.sub(run, lambda found: _mark(BARE, found[0]), text)
+    text = _RANGE.sub(_spelt_out, text)
     text = _CAPITAL.sub(lambda found: found["word"] or _mark(BARE, found["letter"]), text)
     return _WITH_TEXT.sub(_merged, text)
 
 
 def _mark(alphabet: str, letters: str) -> str:
     return "".join(alphabet[LETTERS.index(letter)] for letter in letters.upper())
+
+
+def _spelt_out(found: re.Match[str]) -> str:
+    return _mark(BARE, LETTERS[LETTERS.index(found[1]) : LETTERS.index(found[2]) + 1]) or found[0]
 
 
 def _capitalised(found: re.Match[str]) -> str:
@@ -109,9 +117,13 @@ def _with_texts_marked(text: str, options: Sequence[str]) -> str:
             source = f"(?i:{source})"
         elif wordings.count(wording) > 1:
             continue
+        source = _as_whole_words(source, wording)
         if _YES_OR_NO.fullmatch(wording):
-            source += r"(?= ?(?:[^\w\s]|$))"
-        patterns[f"o{place}"] = _as_whole_words(source, wording)
+            # "Yes" chooses "True", and the "no" of "no spots" chooses nothing.
+            alike = YES if re.fullmatch(YES, wording) else NO
+            is_only_one = sum(bool(re.fullmatch(alike, each)) for each in wordings) == 1
+            source = rf"(?<![不没])(?:{alike if is_only_one else source})的?(?= ?(?:[^\w\s-]|- |$))"
+        patterns[f"o{place}"] = source
     if not patterns:
         return text
     any_option = "|".join(f"(?P<{name}>{source})" for name, source in patterns.items())
@@ -121,6 +133,8 @@ def _with_texts_marked(text: str, options: Sequence[str]) -> str:
 def _as_whole_words(source: str, wording: str) -> str:
     word = rf"[{SPACED}\d]"
     before = rf"(?<!{word})(?<!{word}-)(?<!\d[.,])" if re.match(word, wording) else ""
+    if wording[0].isdigit():
+        before += r"(?<![<>≤≥-])(?<![<>≤≥] )"
     after = rf"(?!-?{word}|[.,]\d)" if re.match(word, wording[-1]) else ""
     return before + source + after
 

@@ -14,6 +14,9 @@ _SPELLINGS = tuple(
     (re.compile(pattern), usual)
     for pattern, usual in (
         (r"\s+", " "),
+        # After a number, a quotation mark that nothing opened is feet, inches or a prime.
+        (r"""^([^'"]*\d)'(?!\w)""", r"\1/prime"),
+        (r"""^([^'"]*\d)(?:"|'')""", r"\1/second"),
         ("\u2014", "-"),
         ("<=", "≤"),
         (">=", "≥"),
@@ -23,11 +26,16 @@ _SPELLINGS = tuple(
         (r"(?i) per ?cent\b", "%"),
         (r"(?i) per ", "/"),
         (r"(?<=\d) to (?=\d)", "-"),
-        (r"(?<=[^\W\d])\^", ""),
+        (r"(?<=[^\W\d])\^|\^(?=[+-](?!\d))", ""),
+        (r"(?<=\d) +x +10\^(?=[+-]?\d)", "e"),
         (r"(?<=[^\W\d])_(?=\d)", ""),
         (r"^\+(?=[\d.])", ""),
         # A hyphen joins two things, and a sign stands before a number or after a name.
-        (r"(?<=[\w%°)])-(?=[\w(]|\.\d| (?:and|or) )|(?<=[\d%°]) ?- ?(?=[\d.])|(?<=\w) - (?=[^\W\d])", " "),
+        (
+            r"(?<=[\w%°)])(?<!\d[eE])-(?=[\w(]|\.\d| (?:and|or) )"
+            r"|(?<=[\d%°]) ?- ?(?=[\d.])|(?<=\w) - (?=[^\W\d])",
+            " ",
+        ),
     )
 )
 _TOKEN = re.compile(

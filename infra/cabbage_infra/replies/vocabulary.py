@@ -72,8 +72,8 @@ COPULA = _any_of(
 CLOSING_VERB = _any_of("です だ である になります 입니다 이다 है हैं")
 NEGATION = _any_of(
     "not never neither nor cannot except unlikely least less wrong* incorrect* false impossible exclud* "
-    "eliminat* reject* discard* dismiss* ruled_out rule_out rules_out ruling_out is_out doubt doubtful "
-    "unsure avoid other others second runner distractor* unlike than instead confus* mistak* versus vs "
+    "eliminat* reject* discard* dismiss* ruled_out rule_out rules_out ruling_out is_out doubtful "
+    "unsure avoid other others second runner distractor* unlike than instead confus* mistak* "
     "compared differ* rather_than ne pas jamais faux fausse* mauvais* sauf exclu* não nao nunca fals* "
     "errad* errat* incorret* sbagliat* non descart* excepto exceto nicht kein* weder ausgeschlossen "
     "außer niet geen fout* onjuist* inte ikke ej ekki ei väärä nie není nije błędn* nem nu greșit* "
@@ -81,10 +81,11 @@ NEGATION = _any_of(
     "неправильн* невірн* исключ* кроме δεν όχι λάθος לא אינה ليس* لا غير خاطئ* خطأ نیست نہیں नहीं नही "
     "गलत नाही নয় না ভুল இல்லை அல்ல కాదు አይደለም 不是 不对 不對 不正确 不正確 不选 不選 不应 不應 不能 不会 "
     "不會 不可能 不太 不符 不为 不為 不认为 并非 並非 而非 绝非 错 錯 排除 除了 其他 ない ません 誤 間違 "
+    "无法 未必 很难 是否 unclear uncertain hardly anything_but partial* partly "
     "不正解 아니 아닙 아닌 아님 않 틀 오답 ไม่ ผิด"
 )
 # "No" denies a statement in Spanish, and in English mostly describes the photo.
-NEGATION = rf"(?:{NEGATION}|(?i:n't\b|\bn'|\bno (?:es|son|ser\w+|puede|creo|elijo|és)\b))"
+NEGATION = rf"(?:{NEGATION}|(?i:n't\b|\bn'|\bno (?:es|son|ser\w+|puede|creo|elijo|és)\b|\bI doubt\b))"
 SUPPOSING = _any_of(
     "if unless otherwise whether suppose assuming explanation explain* reason* rationale justif* "
     "confidence why sinon explication explicaci* explicaç* wenn falls begründung если jika nếu यदि अगर "
@@ -100,15 +101,19 @@ BECAUSE = _any_of(
     "ya_que perché poiché weil da denn omdat ponieważ karena çünkü vì потому так_как क्योंकि لأن* 因为 "
     "因為 由于 เพราะ"
 )
-AND = _any_of("and et y e und en och og i ve dan và na и і και و और 和 与 與 及 以及 と 와 과 및 และ")
+AND = _any_of(
+    "and and_also as_well_as plus along_with et y e und sowie en och og i ve dan và na и і και و और 和 与 與 "
+    "及 以及 と 와 과 및 และ"
+)
 OR = _any_of(
-    "or but maybe perhaps possibly either ou o u oder eller lub albo veya atau hoặc или або ή أو या 或者 "
-    "或 还是 または か 또는 หรือ"
+    "or but maybe perhaps possibly either vs versus ou o u oder eller lub albo veya atau hoặc или або ή "
+    "أو या 或者 或 还是 または か 또는 หรือ"
 )
 SECOND_THOUGHT = _any_of(
-    "wait actually correction sorry oops scratch_that on_second_thought* on_reflection attendez en_fait "
-    "espera en_realidad na_verdade warte eigentlich подожди* 等等 不对 更正 其实 いや 訂正"
+    "wait actually sorry on_second_thought* on_reflection attendez en_fait espera en_realidad na_verdade "
+    "warte eigentlich подожди* 等等 其实"
 )
+RETRACTION = _any_of("correction oops scratch_that no_wait 不对 更正 いや 訂正")
 # Nouns that a letter names, as in "vitamin A".
 LETTERED = _any_of(
     "vitamin* vitamín* witamin* chlorophyll* type* tipo typ group* groupe grupo class* grade* zone* "

@@ -26,7 +26,7 @@ def read_reply(question: Question, options: tuple[str, ...], reply: Reply) -> Re
         return Reading(unusable=reply.fault or "cut_off")
     letters = ""
     if question.type == "choice":
-        letters = chosen_letters(text, options, len(question.answers) > 1) or ""
+        letters = chosen_letters(text, options, len(question.answers) > 1, question.text) or ""
         answer = "\n".join(_chosen(letters, options))
     elif question.type in JUDGED_TYPES:
         answer = long_answer(text)
