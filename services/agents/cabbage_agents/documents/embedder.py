@@ -38,7 +38,7 @@ class Embedder:
             self._load(folder)
         except (ImportError, AttributeError, TypeError) as error:  # No file's content causes these.
             raise ServiceError(
-                f"cabbage can't work with the installed {_libraries()} ({_brief(error)}). Install cabbage "
+                f"This release can't use the installed {_libraries()} ({_brief(error)}). Install cabbage "
                 "again with pip, which picks versions that fit, and keep the model's files."
             ) from None
         except Exception as error:  # Both libraries raise plain Exceptions.
