@@ -74,7 +74,7 @@ _FURTHER_ANSWER = re.compile(
 _ASIDE = re.compile(r"(?<=\S)\s*[(\[][^()\[\]]{2,}[)\]]\W*$")
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=64)
 def _skeleton(name: str) -> str:
     return re.sub(r"[\s_\-\0\u200b\ufeff]", "", name).casefold()
 
