@@ -3,10 +3,11 @@
 import math
 
 import pytest
+from openpyxl import Workbook
 
 from tests.support.lab import REPOSITORY, figures
 from tests.support.model_server import Says
-from tests.support.planted import answer, is_analysis, is_verdict, long_rows, number, verdict
+from tests.support.planted import answer, choice_rows, is_analysis, is_verdict, long_rows, number, verdict
 
 CASES = REPOSITORY / "tests/cases"
 
@@ -39,3 +40,15 @@ def test_an_answer_that_opens_with_cannot_is_judged_and_a_stray_logprob_weighs_n
     report = lab.run(lab.write(long_rows(2)), judges="openai/j")
 
     assert figures(report, "mean", "unusable", "methods") == [(4, 0, {"stated": 2})] * 3
+
+
+def test_a_sheet_error_refuses_an_answer_only_where_it_is_read(lab):
+    def sheet(reply, note):
+        book = Workbook()
+        for row in (("id", "reply", "note"), ("q0", reply, note)):
+            book.active.append(row)
+        book.save(lab.folder / "answers.xlsx")
+        return f"import-answers answers.xlsx --questions {lab.write(choice_rows(1))}"
+
+    assert lab.json(sheet("A", "#REF!"))["results"][0]["mean"] == 1
+    assert "#REF!" in lab.cli(sheet("#REF!", "fine"), expect=2)[1]
