@@ -1,4 +1,4 @@
-"""How often intervals hold the truth, and equal models are told apart: python -m benchmarks.intervals [TRIALS]
+"""The coverage of intervals, and the size of the paired test: python -m benchmarks.intervals [TRIALS]
 
 The scores are simulated, and the product's own functions take every decision.
 """

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from cabbage_ingest.precision import JUDGED, MATCHED, Prefix
 
 PRECISION = 0.02
-NEVER = 1e-9
 QUESTIONS = 20_000
 Floats = NDArray[np.float64]
 
@@ -60,7 +59,7 @@ def judged(*means: float) -> tuple[tuple[float, ...], ...]:
 
 SCENARIOS = {
     **{f"accuracy {p}": Task(right(p)) for p in (0.5, 0.7, 0.9, 0.95, 0.97, 0.98, 0.99)},
-    **{f"scores of 1-5, mean {mean}": Task(judged(mean)) for mean in (3.0, 4.5, 4.8, 4.9)},
+    **{f"scores of 1-5, mean {mean}": Task(judged(mean)) for mean in (3.0, 4.5, 4.8, 4.9, 4.95)},
     "scores of 4 or 5, with 2% of 1": Task(((0.02, 0, 0, 0.49, 0.49),)),
     "accuracy 0.7, 10 to an image": Task(right(0.7), 10_000, 10, 0.5),
     "accuracy 0.95, 10 to an image": Task(right(0.95), 5000, 10, 0.5),
@@ -68,8 +67,6 @@ SCENARIOS = {
     "three models, 0.95 to 0.99": Task(right(0.95, 0.97, 0.99)),
     "two models, three criteria": Task(judged(3.3, 3.8, 4.2, 2.6, 3.0, 4.6)),
 }
-# Here the interval itself falls short, as it does on a sample of a fixed size.
-LOPSIDED = Task(judged(4.95))
 
 
 def stopped(task: Task, precision: float, random: np.random.Generator) -> tuple[Prefix, int]:
@@ -153,9 +150,6 @@ def main(runs: int) -> int:
         share, kept = coverage(task, PRECISION, runs)
         results.append(share >= 0.93)
         print(f"  {name:34}{share:7.1%}  after {kept:5,.0f} questions", flush=True)
-    share, kept = coverage(LOPSIDED, PRECISION, runs)
-    fixed, _ = coverage(replace(LOPSIDED, questions=round(kept)), NEVER, runs)
-    print(f"  Scores with a mean of 4.95: {share:.1%}, and {fixed:.1%} on a fixed {kept:,.0f} questions")
     print("Calls for CABBAGE: one full pass, up to the cut-offs, and with all look-ahead")
     for name, suite in cabbage_suites().items():
         full, needed, made = calls(suite, PRECISION)
@@ -166,4 +160,4 @@ def main(runs: int) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 4000))
+    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 2000))

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from benchmarks.calibration_intervals import SCENARIOS, coverage
 from cabbage_report.studies.concordance import agreement, kappa_gap, measures_of
 from tests.calibrating.support import by_definition
 
@@ -45,3 +46,20 @@ def test_more_answers_to_the_same_questions_that_tell_nothing_new_do_not_narrow_
 
     for name, figure in once.items():
         assert fivefold[name].ci95 == pytest.approx(figure.ci95)
+
+
+def test_scorers_who_always_agreed_may_still_disagree():
+    scores, clusters = np.tile([1.0, 2, 3, 4, 5], 4), np.arange(20)
+
+    found = agreement([(scores, scores)], clusters)
+    gap = kappa_gap([(scores, scores)], [(scores, scores)], clusters)
+
+    for name in ("rho", "tau", "kappa"):
+        assert found[name].ci95[0] < 0.8 and found[name].ci95[1] == found[name].value == 1
+    assert found["mean_absolute_error"].ci95 == pytest.approx((0, 0.72), abs=0.01)
+    for low, high in (found["mean_error"].ci95, gap.ci95):
+        assert low == pytest.approx(-high) and high > 0.2
+
+
+def test_intervals_cover_where_a_judge_is_close_but_for_rare_blunders():
+    assert min(coverage(SCENARIOS["close, with 4% of blunders"], questions=10, trials=100).values()) >= 0.93

@@ -46,13 +46,13 @@ def test_its_running_sums_give_the_interval_of_the_whole_prefix(questions):
         by_cluster[cluster].append(score)
     terms = [(n, t, n * n, t * t, n * t) for n, t in ((len(own), sum(own)) for own in by_cluster.values())]
 
-    whole = Moments(len(terms), *map(sum, zip(*terms, strict=True)))
+    whole = Moments(len(terms), *map(sum, zip(*terms, strict=True)), largest=max(terms)[0])
 
     assert prefix.interval_of("cell") == pytest.approx(interval(whole, *JUDGED))
 
 
 @pytest.mark.parametrize(
-    "name", ["accuracy 0.95", "accuracy 0.99", "scores of 1-5, mean 4.8", "accuracy 0.95, 10 to an image"]
+    "name", ["accuracy 0.95", "accuracy 0.99", "scores of 1-5, mean 4.95", "accuracy 0.95, 10 to an image"]
 )
 def test_intervals_still_cover_after_stopping(name):
     share, kept = coverage(SCENARIOS[name], PRECISION, runs=1500)

@@ -71,7 +71,7 @@ def test_among_six_equal_models_any_rank_but_1_is_rare():
 
     split = np.mean([max(ranks(pairwise(scores, PHOTOS), range(6)).values()) > 1 for scores in trials])
 
-    assert 0.01 <= split <= 0.06
+    assert 0 < split <= 0.06
 
 
 def test_it_finds_a_real_difference_as_often_as_the_exact_test_does():
@@ -128,7 +128,7 @@ def test_with_many_disagreements_it_is_mcnemars_test():
 def test_when_one_model_wins_every_disagreement_p_is_near_the_exact_tests(wins):
     found = difference([1] * 100, [0] * wins + [1] * (100 - wins))
 
-    assert found.p == pytest.approx(2 * 0.5**wins, rel=0.6)
+    assert 0.7 < found.p / (2 * 0.5**wins) < 2.5
 
 
 def test_the_correction_is_that_of_statsmodels():

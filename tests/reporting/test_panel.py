@@ -14,8 +14,8 @@ from cabbage_contracts import events
 from cabbage_infra.servers.local import up
 from cabbage_report.formats import as_csv, as_latex, as_markdown, as_text
 from cabbage_report.panel import _figure
-from cabbage_report.panel_leniency import shifts_of
-from tests.reporting.runs import question, task
+from cabbage_report.panel_leniency import Shift, shifts_of
+from tests.reporting.runs import question, report_of, task
 from tests.reporting.teams import BACKBONE, TEAM, log_of, report_from
 from tests.support.lab import REPOSITORY
 from tests.support.planted import answer, is_analysis, is_verdict, long_rows, verdict
@@ -122,6 +122,16 @@ def test_the_levelled_interval_covers_the_truth():
     assert covered / 600 > 0.94
 
 
+def test_a_levelled_mean_that_would_pass_the_top_keeps_an_interval_with_width():
+    usable = np.ones((30, 1), bool)
+
+    mean, (low, high) = _figure(
+        np.full((30, 1), 4.9), usable, np.arange(30), (Shift(1, np.zeros(30)), usable)
+    )
+
+    assert mean == high == 5 and 4 < low < 4.6
+
+
 def test_two_models_that_judge_only_each_other_are_not_levelled():
     report = report_from(judged(lambda *slot: 4 if slot[3] == A else 2, [A, B], [A, B]))
 
@@ -192,3 +202,11 @@ def test_a_run_with_two_judges_reports_their_panel(lab):
     first = found["panel"][0]
     assert (first["model"], first["mean"], first["without_self"], first["levelled"]) == (A, 3.5, 2, 3.5)
     assert {(pair["difference"], pair["spearman"]) for pair in found["agreement"]} == {(3, None)}
+
+
+def test_by_model_weighs_each_task_the_same():
+    tasks = [task("small", [question("long")] * 2), task("large", [question("long")] * 8)]
+
+    report = report_of(tasks, {A: lambda row, _: row < 2}, judges=["x/j", "x/k"], view={"by": "model"})
+
+    assert {row.mean for row in (*report.panel, *report.results)} == {3}

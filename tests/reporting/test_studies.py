@@ -9,7 +9,7 @@ from cabbage_contracts.calls import ModelSpec
 from cabbage_contracts.studies import Rewrite
 from cabbage_infra.replies.words import count_words
 from cabbage_report.studies.arena import arena_of
-from cabbage_report.studies.estimates import Correlation, Estimate, corrected_p, correlation, estimate
+from cabbage_report.studies.estimates import SCORES, Correlation, Estimate, corrected_p, correlation, estimate
 from cabbage_report.studies.scores import Scores
 from tests.support.shared_data import shared
 
@@ -82,7 +82,7 @@ def test_judges_are_compared_only_on_answers_that_all_of_them_scored():
     assert (found.matrix[0].score, found.biases[0].bias) == (Estimate(3, None, 1), Estimate(0, None, 1))
 
 
-def test_the_interval_of_a_self_preference_covers_it_19_times_in_20():
+def test_the_interval_of_a_self_preference_covers_it():
     random, covered = np.random.default_rng(0), 0
     for _ in range(500):
         scores = 3 + random.normal(0, 0.6, (40, 1, 3)) + random.normal(0, 0.3, (40, 3, 3)) + [[0], [0.4], [0]]
@@ -90,7 +90,22 @@ def test_the_interval_of_a_self_preference_covers_it_19_times_in_20():
         low, high = arena({"correctness": scores}, list("abc"), list("abc")).biases[0].net.ci95
         covered += low <= 0.2 <= high
 
-    assert 0.93 <= covered / 500 <= 0.98
+    assert covered / 500 >= 0.93 and high - low < 0.8
+
+
+def test_like_values_give_an_interval_with_width():
+    unchanged, top = estimate(np.zeros(24), range(24)), estimate(np.full(24, 5.0), range(24), SCORES)
+
+    assert unchanged.ci95 == pytest.approx((-0.54, 0.54), abs=0.02)
+    assert top.ci95 == pytest.approx((4.39, 5), abs=0.02)
+
+
+def test_the_interval_of_a_change_covers_where_few_answers_lose_everything():
+    changes = np.where(np.random.default_rng(0).random((500, 24)) < 0.05, -4.0, 0)
+
+    found = [estimate(each, range(24)).ci95 for each in changes]
+
+    assert np.mean([low <= -0.2 <= high for low, high in found]) >= 0.93
 
 
 def test_fair_judges_are_seldom_accused_however_many_there_are():

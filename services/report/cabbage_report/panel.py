@@ -1,6 +1,7 @@
 """The mean of several judges, and how well they agree. docs/panels.md gives the method."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -49,15 +50,16 @@ def _means(view: View, contest: Contest) -> Iterator[PanelResult]:
     usable = _in_view(view, present) & ~contest.unusable
     counted = _in_view(view, present) if RULES[view.protocol].counts_unusable else usable
     shifts = shifts_of(values, usable, own) if own.any() else []
+    figure = partial(_figure, clusters=contest.clusters, tasks=contest.tasks)
     for m, model in enumerate(spec.models):
-        whole = without_self = levelled = _figure(values[:, m].mean(axis=2), counted[:, m], contest.clusters)
+        whole = without_self = levelled = figure(values[:, m].mean(axis=2), counted[:, m])
         if own[m].any():
             without_self = levelled = (None, None)
         if own[m].any() and not own[m].all():
             others = values[:, m][..., ~own[m]].mean(axis=2)
-            without_self = _figure(others, counted[:, m], contest.clusters)
+            without_self = figure(others, counted[:, m])
             if shift := shifts[m]:
-                levelled = _figure(others, counted[:, m], contest.clusters, (shift, usable[:, m]))
+                levelled = figure(others, counted[:, m], shifted=(shift, usable[:, m]))
         answered, unusable = int(present[:, m].sum()), int((present & contest.unusable)[:, m].sum())
         yield PanelResult(
             model=model.name,
@@ -84,6 +86,7 @@ def _figure(
     counted: NDArray[np.bool_],
     clusters: NDArray[np.intp],
     shifted: tuple[Shift, NDArray[np.bool_]] | None = None,
+    tasks: NDArray[np.intp] | None = None,
 ) -> _Figure:
     """Repeats are averaged first. A shift moves the usable answers only: the others met no judge."""
     repeats = counted.sum(axis=1)
@@ -91,14 +94,18 @@ def _figure(
         return None, None
     each = np.where(counted, values, 0).sum(axis=1) / np.maximum(repeats, 1)
     known = repeats > 0
+    weights = known.astype(float)
+    if tasks is not None:
+        weights /= np.maximum(np.bincount(tasks, known), 1)[tasks]
+        weights *= known.sum() / weights.sum()
     if shifted:
         shift, usable = shifted
         moved = usable.sum(axis=1) / np.maximum(repeats, 1)
         each += shift.size * moved + shift.errors * moved.sum()
         # A shift can pass an end of the scale. The mean then stops there, and keeps its spread.
-        reached = each.sum() / known.sum()
+        reached = np.average(each, weights=weights)
         each[known] += np.clip(reached, _LOW, _HIGH) - reached
-    moments = moments_of(np.bincount(clusters, known), np.bincount(clusters, each))
+    moments = moments_of(np.bincount(clusters, weights), np.bincount(clusters, weights * each))
     low, high = interval(moments, min(float(each[known].min()), _LOW), max(float(each[known].max()), _HIGH))
     return moments.mean, (max(low, _LOW), min(high, _HIGH))
 

@@ -18,7 +18,10 @@ _BATCH = 10_000
 
 @dataclass(frozen=True)
 class Contest:
-    """`values` is by question, model, repeat and judge; NaN is no verdict. `unusable` is by answer."""
+    """`values` is by question, model, repeat and judge; NaN is no verdict. `unusable` is by answer.
+
+    Each of the `tasks`, which are numbered by question, weighs the same.
+    """
 
     task: str
     group: str | None
@@ -26,6 +29,7 @@ class Contest:
     values: Floats
     unusable: NDArray[np.bool_]
     clusters: NDArray[np.intp]
+    tasks: NDArray[np.intp]
 
 
 def contests_in(connection: Connection, view: View) -> Iterator[Contest]:
@@ -48,7 +52,8 @@ def contests_in(connection: Connection, view: View) -> Iterator[Contest]:
         for (task, group), rows in places.items():
             part = slice(start, start := start + len(rows))
             members = np.unique(clusters[rows], return_inverse=True)[1]
-            yield Contest(task, group or None, metric, values[part], unusable[part], members)
+            tasks = np.searchsorted([plan.first_row for plan in spec.manifest.tasks], rows, "right")
+            yield Contest(task, group or None, metric, values[part], unusable[part], members, tasks)
 
 
 def _verdicts(

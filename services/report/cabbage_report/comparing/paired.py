@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from cabbage_report.intervals import PAIRED_TEST, moments_of
+from cabbage_report.intervals import PAIRED_TEST, Moments, moments_of
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -24,19 +24,31 @@ DIGITS = 12
 class Difference:
     """The mean of a - b over the questions that both have. `p` is `p_raw` until it is corrected."""
 
-    mean: float
-    ci95: tuple[float, float]
+    moments: Moments
+    span: float
     p_raw: float
     p: float
     questions: int
-    clusters: int
+
+    @property
+    def mean(self) -> float:
+        return self.moments.mean + 0.0
+
+    @property
+    def ci95(self) -> tuple[float, float]:
+        """The differences that the test would not reject. Ranks need none, so it is found on request."""
+        return PAIRED_TEST.interval(self.moments, -self.span, self.span)
+
+    @property
+    def clusters(self) -> int:
+        return self.moments.clusters
 
     @property
     def significant(self) -> bool:
         return self.p < ALPHA
 
     def reversed(self) -> "Difference":
-        return replace(self, mean=0.0 - self.mean, ci95=(0.0 - self.ci95[1], 0.0 - self.ci95[0]))
+        return replace(self, moments=self.moments.as_shares(0, -1))
 
 
 Pairs = dict[tuple[int, int], Difference]
@@ -75,7 +87,7 @@ def holm(raw: Sequence[float]) -> Iterable[float]:
 
 
 def _tested(gaps: Floats, members: Integers, span: float, strata: Integers | None) -> Difference | None:
-    """A score test on the clusters' totals, and the differences that it would not reject."""
+    """Return the score test on the clusters' totals, or None if no question has a difference."""
     known = ~np.isnan(gaps)
     if not (count := int(known.sum())):
         return None
@@ -84,5 +96,4 @@ def _tested(gaps: Floats, members: Integers, span: float, strata: Integers | Non
     weights *= count / weights.sum()
     moments = moments_of(np.bincount(members, weights), np.bincount(members, weights * gaps))
     p = float(f"{PAIRED_TEST.p_value(moments, -span, span):.10g}")
-    ci95 = PAIRED_TEST.interval(moments, -span, span)
-    return Difference(moments.mean + 0.0, ci95, p, p, count, moments.clusters)
+    return Difference(moments, span, p, p, count)

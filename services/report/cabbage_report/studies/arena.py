@@ -142,7 +142,7 @@ def _self_preference(arena: Arena) -> Iterator[Grid]:
     legend = (
         "Bias is the paper's: a judge's score for itself less the other judges' for it. That takes a lenient "
         "judge for a vain one, so read net, which leaves its leniency out. p is Holm-corrected over the "
-        "rows, and the intervals are not."
+        "rows. The intervals also allow for rare large differences, so one can hold 0 where p is small."
     )
     yield grid_of("Self-preference", rows, legend, ("judge",))
     sums = [

@@ -132,7 +132,7 @@ def _notes_on_rows(rows: Sequence[Row], raters: Sequence[str], criteria: Sequenc
             "(for kappa, after rounding)."
         )
     if any(f.value is not None and not f.ci95 for row in rows for f in row.figures.values()):
-        yield f"An interval needs {FEWEST} questions, and a figure that varies with which of them are taken."
+        yield f"An interval needs {FEWEST} questions, and scores that vary on more than one of them."
     if any(row.questions < _FEW_QUESTIONS and f.ci95 for row in rows for f in row.figures.values()):
         yield f"Intervals from fewer than {_FEW_QUESTIONS} questions are rough. Have more answers rated."
 

@@ -7,7 +7,8 @@ from math import atanh, sqrt, tanh
 import numpy as np
 from numpy.typing import NDArray
 
-from cabbage_report.studies.estimates import Floats, correlation
+from cabbage_report.intervals import interval, moments_of
+from cabbage_report.studies.estimates import DIFFERENCES, Floats, correlation
 
 MEASURES = ("rho", "tau", "kappa", "mean_error", "mean_absolute_error")
 FEWEST = 5  # answers for a coefficient, and questions for an interval
@@ -18,8 +19,10 @@ Mask = NDArray[np.bool_]
 Clusters = NDArray[np.int64]
 
 _COEFFICIENTS = MEASURES[:3]
-_RANGES = {"mean_error": (-4, 4), "mean_absolute_error": (0, 4), "kappa_gap": (-2, 2)}
 _GROUPS = 30
+# Imagined questions at both ends of the scale. A small sample may lack such ones, and they move a
+# coefficient more than any other.
+_AT_ODDS, _ALIKE = ((1, 5), (5, 1)), ((1, 1), (5, 5))
 _DIGITS = 10
 
 
@@ -41,7 +44,17 @@ def covered(pairs: Sequence[Pair], size: int) -> Mask:
 def agreement(pairs: Sequence[Pair], clusters: Clusters) -> dict[str, Figure]:
     """Each measure is taken pair by pair, and averaged by how many items each pair shares."""
     inside = covered(pairs, len(clusters))
-    return _jackknifed(MEASURES, lambda kept: _averaged(pairs, kept, _measures), clusters, inside)
+    errors = np.array([one - other for one, other in pairs]).reshape(len(pairs), len(clusters))
+
+    def coefficients(kept: Mask, imagined: Pair | None = None) -> Floats:
+        return _averaged(pairs, kept, _coefficients, imagined)
+
+    extremes = [coefficients(inside, _imagined(scores, clusters[inside])) for scores in (_AT_ODDS, _ALIKE)]
+    return {
+        **_jackknifed(_COEFFICIENTS, coefficients, clusters, inside, extremes),
+        "mean_error": _mean_of(errors, clusters, DIFFERENCES),
+        "mean_absolute_error": _mean_of(abs(errors), clusters, (0, DIFFERENCES[1])),
+    }
 
 
 def measures_of(pair: Pair) -> dict[str, float | None]:
@@ -53,16 +66,41 @@ def kappa_gap(judged: Sequence[Pair], people: Sequence[Pair], clusters: Clusters
     """The judge's kappa less the raters', on the items that the judge and two raters scored."""
     inside = covered(judged, len(clusters)) & covered(people, len(clusters))
 
-    def gap(kept: Mask) -> Floats:
-        return _averaged(judged, kept, _kappa_alone) - _averaged(people, kept, _kappa_alone)
+    def gap(kept: Mask, for_judge: Pair | None = None, for_people: Pair | None = None) -> Floats:
+        of_judge = _averaged(judged, kept, _kappa_alone, for_judge)
+        return of_judge - _averaged(people, kept, _kappa_alone, for_people)
 
-    return _jackknifed(["kappa_gap"], gap, clusters, inside)["kappa_gap"]
+    at_odds = _imagined(_AT_ODDS, clusters[inside])
+    extremes = [gap(inside, for_judge=at_odds), gap(inside, for_people=at_odds)]
+    return _jackknifed(["kappa_gap"], gap, clusters, inside, extremes)["kappa_gap"]
+
+
+def _imagined(scores: Sequence[tuple[int, int]], clusters: Clusters) -> Pair:
+    """Return a question for each pair of scores, with as many answers as a real one has on average."""
+    answers = round(len(clusters) / max(len(np.unique(clusters)), 1))
+    one, other = np.repeat(np.array(scores, float), answers, axis=0).T
+    return one, other
+
+
+def _mean_of(errors: Floats, clusters: Clusters, scale: tuple[float, float]) -> Figure:
+    """Return the mean of the errors, which are by pair and item, with a report's interval."""
+    known = ~np.isnan(errors)
+    if not known.any():
+        return Figure(None)
+    members = np.unique(np.broadcast_to(clusters, errors.shape)[known], return_inverse=True)[1]
+    moments = moments_of(np.bincount(members), np.bincount(members, errors[known]))
+    return Figure(_rounded(moments.mean), interval(moments, *scale) if moments.clusters >= FEWEST else None)
 
 
 def _measures(one: Floats, other: Floats, enough: bool) -> Floats:
+    return np.array([*_coefficients(one, other, enough), np.mean(one - other), np.mean(abs(one - other))])
+
+
+def _coefficients(one: Floats, other: Floats, enough: bool) -> Floats:
+    if not enough:
+        return np.full(len(_COEFFICIENTS), np.nan)
     ranks = correlation(one, other)
-    coefficients = [ranks.rho, ranks.tau, *_kappa_alone(one, other, enough)] if enough else [None] * 3
-    return np.array([*coefficients, np.mean(one - other), np.mean(abs(one - other))], float)
+    return np.array([ranks.rho, ranks.tau, *_kappa_alone(one, other, enough)], float)
 
 
 def _kappa_alone(one: Floats, other: Floats, enough: bool) -> Floats:
@@ -76,11 +114,21 @@ def _kappa_alone(one: Floats, other: Floats, enough: bool) -> Floats:
     return np.array([cohens_kappa(table, wt="quadratic", return_results=False)])
 
 
-def _averaged(pairs: Sequence[Pair], kept: Mask, measure: Callable[[Floats, Floats, bool], Floats]) -> Floats:
+def _averaged(
+    pairs: Sequence[Pair],
+    kept: Mask,
+    measure: Callable[[Floats, Floats, bool], Floats],
+    imagined: Pair | None = None,
+) -> Floats:
     total, weight = np.zeros(1), np.zeros(1)
     for pair in pairs:
         if (both := shared(pair) & kept).any():
-            values = measure(pair[0][both], pair[1][both], bool(shared(pair).sum() >= FEWEST))
+            one, other, enough = pair[0][both], pair[1][both], bool(shared(pair).sum() >= FEWEST)
+            values = measure(one, other, enough)
+            if imagined:
+                # A pair that has no figure of its own gets none from imagined scores.
+                with_more = measure(np.append(one, imagined[0]), np.append(other, imagined[1]), enough)
+                values = np.where(np.isnan(values), np.nan, with_more)
             total, weight = (
                 total + both.sum() * np.nan_to_num(values),
                 weight + both.sum() * ~np.isnan(values),
@@ -89,9 +137,16 @@ def _averaged(pairs: Sequence[Pair], kept: Mask, measure: Callable[[Floats, Floa
 
 
 def _jackknifed(
-    names: Sequence[str], statistic: Callable[[Mask], Floats], clusters: Clusters, inside: Mask
+    names: Sequence[str],
+    statistic: Callable[[Mask], Floats],
+    clusters: Clusters,
+    inside: Mask,
+    extremes: Sequence[Floats],
 ) -> dict[str, Figure]:
-    """Leaves out one group of questions at a time, so it needs no random numbers."""
+    """Return figures with jackknife intervals, widened to hold the `extremes` that imagined questions give.
+
+    It leaves out one group of questions at a time, so it needs no random numbers.
+    """
     if not inside.any():
         return dict.fromkeys(names, Figure(None))
     found = np.unique(clusters[inside])
@@ -103,24 +158,25 @@ def _jackknifed(
     others = np.array([statistic(inside & (groups != group)) for group in range(count)])
     errors = sqrt(count - 1) * others.std(axis=0)
     return {
-        name: Figure(_rounded(value), _interval(name, value, error, count))
-        for name, value, error in zip(names, values, errors, strict=True)
+        name: Figure(_rounded(value), _interval(name, value, error, count, held))
+        for name, value, error, *held in zip(names, values, errors, *extremes, strict=True)
     }
 
 
-def _interval(name: str, value: float, error: float, groups: int) -> tuple[float, float] | None:
-    """None where no question moves the figure: an interval of no width would claim certainty."""
+def _interval(
+    name: str, value: float, error: float, groups: int, held: Sequence[float]
+) -> tuple[float, float] | None:
+    """Return the interval, or None where the figure depends on one group of questions to exist."""
     from scipy.special import stdtrit
 
-    if _rounded(value) is None or not _rounded(error):
+    if np.isnan(value + error):
         return None
-    reach = stdtrit(groups - 1, 0.975) * error
+    reach, limit = stdtrit(groups - 1, 0.975) * error, 1 if name in _COEFFICIENTS else 2
+    ends = [value - reach, value + reach, *held]
     if name in _COEFFICIENTS and abs(value) < 1:
         # Fisher's transformation, since a coefficient near 1 has more room below than above.
-        low, high = (tanh(atanh(value) + side * reach / (1 - value**2)) for side in (-1, 1))
-    else:
-        low, high = np.clip([value - reach, value + reach], *_RANGES.get(name, (-1, 1)))
-    return round(float(low), _DIGITS), round(float(high), _DIGITS)
+        ends += [tanh(atanh(value) + side * reach / (1 - value**2)) for side in (-1, 1)]
+    return round(float(max(min(ends), -limit)), _DIGITS), round(float(min(max(ends), limit)), _DIGITS)
 
 
 def _rounded(value: float) -> float | None:

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 _MOSTLY = 0.5
 _LEGEND = (
-    "p is Holm-corrected within a criterion. Against the rephrased answer, the rewriter's style cancels."
+    "p is Holm-corrected within a criterion. Against the rephrased answer, the rewriter's style cancels. "
+    "The intervals also allow for rare large changes, so one can hold 0 where p is small."
 )
 
 
