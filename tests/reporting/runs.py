@@ -8,6 +8,7 @@ from cabbage_contracts import events
 from cabbage_contracts.allowances import Allowance, Price
 from cabbage_contracts.base import digest
 from cabbage_contracts.calls import ModelSpec, Prompt, Reply, Usage
+from cabbage_contracts.protocols import SCORER_VERSION
 from cabbage_contracts.questions import JUDGED_TYPES, Question
 from cabbage_contracts.runs import (
     MATCH_METRICS,
@@ -114,7 +115,7 @@ def events_of(
         seed=0,
         protocol="paper",
         prompt_version=1,
-        scorer_version=1,
+        scorer_version=SCORER_VERSION,
         imported=digest("file") if imported else None,
         teams=teams or {},
     )

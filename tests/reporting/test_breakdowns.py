@@ -39,7 +39,7 @@ def test_agmmu_is_reported_by_type_their_unweighted_mean_and_image_count(lab, on
         ("image_count", "3", 0.7, 20),
         ("image_count", "4+", 0.675, 40),
     ]
-    assert found["breakdowns"][5]["ci95"] == pytest.approx([0.670, 0.838], abs=1e-3)
+    assert found["breakdowns"][5]["ci95"] == pytest.approx([0.668, 0.844], abs=1e-3)
     assert found["breakdowns"][0].keys() == {*found["results"][0], "by"}
     assert found["notes"] == []
 

@@ -67,7 +67,7 @@ def test_ranks_are_the_reports_in_every_view_and_follow_from_the_pairs(lab, on_p
     skills = {"x/a": 0.9, "x/b": 0.85, "x/c": 0.6, "x/d": 0.3}
     models = {name: lambda *_, skill=skill: dice.random() < skill for name, skill in skills.items()}
     models["x/gaps"] = lambda row, _: row % 9 > 0 or None
-    tasks = [agmmu_task([16] * 5), task("open", numbered(20, "long"))]
+    tasks = [agmmu_task([40] * 5), task("open", numbered(40, "long"))]
     first = events_of(tasks, models, repeats=2, judges=["x/j"], cluster=lambda row: row // 2)
 
     with both(first, events_of(tasks, {"x/e": right_on(50)}, judges=["x/j"]), url) as (

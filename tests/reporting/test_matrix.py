@@ -49,9 +49,9 @@ def test_tasks_stand_under_their_areas_with_a_column_for_each_type_and_judge():
 
 def test_the_best_is_marked_and_a_higher_mean_with_missing_answers_is_not(suite):
     assert [row[1] for row in markdown_rows(suite)[3:]] == [
-        "0.375 (.104-.756) ±0.245",
-        "**0.750** (.301-.954) ±0.000",
-        "!1.000 (.439-1.000) ±0.000",
+        "0.375 (.046-.850) ±0.245",
+        "**0.750** (.219-.987) ±0.000",
+        "!1.000 (.310-1.000) ±0.000",
     ]
     assert "*0.750" in as_text(suite, matrix=True).split()
 

@@ -40,6 +40,7 @@ def test_many_tasks_share_one_sentence_for_each_thing_that_was_left_out():
         "questions": 2,
         "sampled_from": 1000,
         "skipped": 3,
+        "left_out": [],
         "without": ["context"],
         "metrics": ["accuracy"],
         "stopped_at": None,
