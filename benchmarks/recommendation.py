@@ -12,7 +12,7 @@ from cabbage_report.comparing.paired import Floats
 from cabbage_report.intervals import Moments
 from cabbage_report.leaderboard import Cell, Place, result_of
 
-LEAD = 0.15
+LEADS = (0.15, 0.3)
 
 
 @dataclass(frozen=True)
@@ -73,16 +73,21 @@ def _chances(dice: np.random.Generator, accuracies: Sequence[float], clusters: i
     return 0.75 * (hardness < means) + 0.25 * means
 
 
+def power(design: Design, models: int, lead: float, trials: int) -> float:
+    """Return the share of trials that recommend a model which leads all the others by that much."""
+    return winners(design, [design.accuracy, *[design.accuracy - lead] * (models - 1)], trials)["0"] / trials
+
+
 def main(trials: int) -> None:
     print(f"Percent of {trials:,} trials in which one of several equal models is the sole winner,")
-    print(f"and of {trials // 5:,} in which a model that leads all others by {LEAD} is.\n")
-    print("| Design | Models | Equal models | A leader |\n|---|--:|--:|--:|")
+    print(f"and of {trials // 5:,} in which a model that leads all the others is.\n")
+    print(f"| Design | Models | Equal models | {' | '.join(f'A lead of {lead}' for lead in LEADS)} |")
+    print("|---|--:|--:|" + "--:|" * len(LEADS))
     for name, design in DESIGNS.items():
         for count in design.models:
-            equal = winners(design, [design.accuracy] * count, trials)
-            led = winners(design, [design.accuracy, *[design.accuracy - LEAD] * (count - 1)], trials // 5)
-            wrongly, rightly = 1 - equal[None] / equal.total(), led["0"] / led.total()
-            print(f"| {name} | {count} | {100 * wrongly:.1f} | {100 * rightly:.0f} |", flush=True)
+            wrongly = 1 - winners(design, [design.accuracy] * count, trials)[None] / trials
+            rightly = " | ".join(f"{100 * power(design, count, lead, trials // 5):.0f}" for lead in LEADS)
+            print(f"| {name} | {count} | {100 * wrongly:.1f} | {rightly} |", flush=True)
 
 
 if __name__ == "__main__":
