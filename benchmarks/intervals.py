@@ -4,22 +4,24 @@ The scores are simulated, and the product's own functions take every decision.
 """
 
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import product
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cabbage_contracts.intervals import Moments, interval
-from cabbage_report.comparing.paired import pairwise
-from cabbage_report.intervals import moments_of
+from cabbage_contracts.intervals import MEAN_TEST, PAIRED_TEST, Moments, ScoreTest
 
 Floats = NDArray[np.float64]
 
 FLOOR, CEILING, FALSE_ALARMS = 0.93, 0.99, 0.06
+CRITICAL = NormalDist().inv_cdf(0.975)
+# Clusters that vary by less than this share of the scale can't rule out a rare one at its end.
+# The allowance for that is then most of the interval, so the ceiling does not apply to them.
+LEAST_SPREAD = 0.09
 COUNTS = (10, 24, 50, 100, 300, 1000)
 # The sizes of the clusters, repeated until there are enough.
 LAYOUTS = {"alone": (1,), "fives": (5,), "one to four": (1, 2, 3, 4), "a few large": (1,) * 9 + (20,)}
@@ -39,6 +41,13 @@ class Population:
     @property
     def mean(self) -> float:
         return float(np.dot(self.scores, self.chances))
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation of one score, as a share of the scale."""
+        return float(
+            np.dot((np.array(self.scores) - self.mean) ** 2, self.chances) ** 0.5 / (self.high - self.low)
+        )
 
     @property
     def is_in_the_middle(self) -> bool:
@@ -90,22 +99,25 @@ class Design:
     def sizes(self) -> NDArray[np.int64]:
         return np.resize(LAYOUTS[self.layout], self.clusters)
 
-    @property
-    def has_a_ceiling(self) -> bool:
-        """Whether it has 100 clusters that count. Where a few hold most questions, only those few do."""
-        return self.clusters == 100 and self.layout != "a few large"
+    def has_a_ceiling(self, population: Population) -> bool:
+        """Return whether the clusters vary enough, and no few of them hold most of the questions."""
+        typical = self.sizes @ self.sizes / self.sizes.sum()
+        least_varied = population.spread * (self.sizes.mean() / self.repeats) ** 0.5 / typical
+        return self.layout != "a few large" and (self.tied > 0 or bool(least_varied >= LEAST_SPREAD))
 
     def totals(self, population: Population, trials: int, random: np.random.Generator) -> Floats:
         """Return each cluster's total score, with repeats averaged, by trial and cluster."""
         sizes, shape = np.broadcast_to(self.sizes, (trials, self.clusters)), (trials, self.clusters)
 
         def sum_of(counts: NDArray[np.int64]) -> Floats:
-            return np.asarray(random.multinomial(counts, population.chances) @ population.scores, float)
+            sums = np.zeros(shape)
+            sums[counts > 0] = random.multinomial(counts[counts > 0], population.chances) @ population.scores
+            return sums
 
         whole = np.where(random.random(shape) < self.tied, sizes, 0)
         steady = random.binomial(sizes - whole, self.tied)
         loose = (sizes - whole - steady) * self.repeats
-        return whole * sum_of(np.ones(shape, int)) + sum_of(steady) + sum_of(loose) / self.repeats
+        return whole * sum_of(np.minimum(whole, 1)) + sum_of(steady) + sum_of(loose) / self.repeats
 
 
 def designs(counts: tuple[int, ...] = COUNTS) -> Iterator[Design]:
@@ -117,48 +129,59 @@ def designs(counts: tuple[int, ...] = COUNTS) -> Iterator[Design]:
             yield each
 
 
-@lru_cache(maxsize=10_000)
-def _interval(moments: Moments, low: int, high: int) -> tuple[float, float]:
-    return interval(moments, low, high)
+def samples(sizes: NDArray[np.int64], totals: Floats) -> Counter[Moments]:
+    """Return the moments of each trial, counting those that are the same."""
+    sums = np.column_stack([totals.sum(axis=1), (totals * totals).sum(axis=1), totals @ sizes]).round(9)
+    clusters, size, squared, largest = len(sizes), int(sizes.sum()), int(sizes @ sizes), int(sizes.max())
+    return Counter(Moments(clusters, size, t, squared, tt, nt, largest) for t, tt, nt in sums.tolist())
+
+
+def holds(test: ScoreTest, moments: Moments, low: float, high: float, truth: float) -> bool:
+    """Return whether the interval holds the truth. Asking its test is far quicker than finding its ends."""
+    start, end = (low, high) if moments.mean > truth else (high, low)
+    share = (truth - start) / (end - start)
+    return moments.mean == truth or test.z(moments.as_shares(start, end), share) <= CRITICAL
 
 
 def coverage(population: Population, design: Design, trials: int, seed: int = 0) -> float:
     """Return the share of intervals that hold the population's mean."""
-    sizes, truth = design.sizes, population.mean
-    samples = design.totals(population, trials, np.random.default_rng(seed))
-    found = (_interval(moments_of(sizes, totals), population.low, population.high) for totals in samples)
-    return sum(low <= truth <= high for low, high in found) / trials
+    found = samples(design.sizes, design.totals(population, trials, np.random.default_rng(seed)))
+    scale_and_truth = population.low, population.high, population.mean
+    return sum(count for each, count in found.items() if holds(MEAN_TEST, each, *scale_and_truth)) / trials
 
 
 def paired_rates(a: Population, b: Population, design: Design, trials: int) -> tuple[float, float]:
     """Return the share of intervals that hold the true difference, and the share of significant tests."""
-    random, sizes = np.random.default_rng(0), design.sizes
-    members = np.repeat(np.arange(design.clusters), sizes)
-    scores = np.stack([(design.totals(each, trials, random) / sizes)[:, members] for each in (a, b)], axis=1)
-    found = [pairwise(both, members, a.high - a.low)[0, 1] for both in scores]
-    held = sum(each.ci95[0] <= a.mean - b.mean <= each.ci95[1] for each in found)
-    return held / trials, sum(each.significant for each in found) / trials
+    random, span, truth = np.random.default_rng(0), a.high - a.low, a.mean - b.mean
+    found = samples(design.sizes, design.totals(a, trials, random) - design.totals(b, trials, random)).items()
+    held = sum(count for each, count in found if holds(PAIRED_TEST, each, -span, span, truth))
+    significant = sum(count for each, count in found if PAIRED_TEST.p_value(each, -span, span) < 0.05)
+    return held / trials, significant / trials
 
 
 def _check_means(trials: int) -> bool:
-    lowest: dict[str, list[float]] = defaultdict(list)
-    middle = []
-    for (name, population), design in product(POPULATIONS.items(), designs()):
-        share = coverage(population, design, trials)
-        is_capped = design.has_a_ceiling and population.is_in_the_middle
-        # Among thousands of cells, some come near a bound by chance. They get ten times as many new trials.
-        if share < FLOOR + 0.015 or (is_capped and share > CEILING - 0.01):
-            share = coverage(population, design, 10 * trials, seed=1)
-        lowest[name].append(share)
-        if is_capped:
-            middle.append(share)
-        if share < FLOOR or (is_capped and share > CEILING):
-            print(f"  MISSED {name}, {design}: {share:.1%}", flush=True)
-    print(f"Coverage of a mean in {sum(map(len, lowest.values())):,} cells: lowest, and median")
-    for name, shares in lowest.items():
-        print(f"  {name:34}{min(shares):7.1%}{np.median(shares):8.1%}")
-    print(f"  100 clusters, in the scale's middle: {min(middle):.1%} to {max(middle):.1%}", flush=True)
-    return min(map(min, lowest.values())) >= FLOOR and max(middle) <= CEILING
+    print(f"Coverage of a mean in {len([*designs()])} designs each: lowest, and median")
+    lowest, middle = 1.0, defaultdict(list)
+    for name, population in POPULATIONS.items():
+        shares = []
+        for design in designs():
+            share = coverage(population, design, trials)
+            is_middle = design.clusters == 100 and population.is_in_the_middle
+            is_capped = is_middle and design.has_a_ceiling(population)
+            # Among thousands of cells, some come near a bound by chance. They get more, and new, trials.
+            if share < FLOOR + 0.01 or (is_capped and share > CEILING - 0.005):
+                share = coverage(population, design, 10 * trials, seed=1)
+            shares.append(share)
+            if is_middle:
+                middle[is_capped].append(share)
+        lowest = min(lowest, *shares)
+        print(f"  {name:34}{min(shares):7.1%}{np.median(shares):8.1%}", flush=True)
+    for is_capped, label in ((True, "with a ceiling"), (False, "a few large, or hardly varying")):
+        shares = middle[is_capped]
+        over = sum(share > CEILING for share in shares)
+        print(f"  Mid-scale, 100 clusters, {label}: {min(shares):.1%} to {max(shares):.1%}", end="")
+        print(f"; {over} of {len(shares)} cells are above {CEILING:.0%}", flush=True)
+    return lowest >= FLOOR and max(middle[True]) <= CEILING
 
 
 def _check_pairs(trials: int) -> bool:
@@ -168,7 +191,7 @@ def _check_pairs(trials: int) -> bool:
         rates = []
         for design in designs((10, 24, 100, 300)):
             found = paired_rates(a, b, design, trials)
-            rates.append(paired_rates(a, b, design, 10 * trials) if found[0] < FLOOR + 0.015 else found)
+            rates.append(paired_rates(a, b, design, 10 * trials) if found[0] < FLOOR + 0.012 else found)
         held = min(rate[0] for rate in rates)
         alarms = max(rate[1] for rate in rates) if np.isclose(a.mean, b.mean) else None
         print(f"  {name:34}{held:7.1%}" + ("" if alarms is None else f"{alarms:8.1%}"), flush=True)

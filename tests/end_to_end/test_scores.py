@@ -25,7 +25,7 @@ def test_a_model_that_is_right_on_70_percent_scores_exactly_that(lab, model):
 
     (result,) = printed["results"]
     assert printed["status"] == "complete"
-    assert result["ci95"] == pytest.approx([0.6042, 0.7811], abs=1e-4)
+    assert result["ci95"] == pytest.approx([0.6029, 0.7855], abs=1e-4)
     assert (
         result.items()
         >= {
@@ -213,8 +213,8 @@ def test_questions_that_share_a_photo_count_as_less_evidence(lab):
 
     apart, shared = lab.run(["apart.jsonl", "shared.jsonl"]).results
 
-    assert apart.ci95 == pytest.approx((0.352, 0.648), abs=1e-3)
-    assert shared.ci95 == pytest.approx((0.095, 0.905), abs=1e-3)
+    assert apart.ci95 == pytest.approx((0.341, 0.659), abs=1e-3)
+    assert shared.ci95 == pytest.approx((0.027, 0.973), abs=1e-3)
 
 
 def test_breakdowns_by_category_image_count_and_model(lab):

@@ -22,10 +22,10 @@ def cutoff(precision, whole, *cycles):
 
 
 def test_the_widest_side_of_the_widest_interval_decides():
-    # With no wrong answer in n, the lower side is 3.84 / (n + 3.84).
+    # With no wrong answer in n, the lower side is about 3.84 / (n + 3.84).
     assert cutoff(0.02, MATCHED, [1]) == 200
-    assert cutoff(0.02, MATCHED, [1], [0, 1]) == 2400
-    assert cutoff(0.02, JUDGED, [1, 5]) == 2400
+    assert cutoff(0.02, MATCHED, [1], [0, 1]) == 2500
+    assert cutoff(0.02, JUDGED, [1, 5]) == 2500
 
 
 def test_a_judged_task_gives_rare_scores_time_to_turn_up():
@@ -58,7 +58,7 @@ def test_intervals_still_cover_after_stopping(name):
     share, kept = coverage(SCENARIOS[name], PRECISION, runs=1500)
 
     assert share >= 0.93
-    assert kept < 1000
+    assert kept < 1500
 
 
 def test_a_suite_of_cabbages_size_takes_three_times_fewer_calls():

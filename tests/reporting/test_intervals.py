@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.intervals import CEILING, FLOOR, POPULATIONS, Design, coverage
+from benchmarks.intervals import CEILING, FLOOR, POPULATIONS, Design, coverage, samples
 from cabbage_report.intervals import PAIRED_TEST, interval, moments_of, over_repeats
 
 SHARES = st.sampled_from([0.0, 0.2, 0.5, 0.8, 1.0]) | st.floats(0, 1)
@@ -95,7 +95,14 @@ def test_the_unit_of_the_clusters_sizes_does_not_matter():
     ],
 )
 def test_it_covers_near_the_ends_of_a_scale(population, design):
-    assert coverage(POPULATIONS[population], design, trials=1000) >= FLOOR
+    scores = POPULATIONS[population]
+    found = samples(design.sizes, design.totals(scores, 1000, np.random.default_rng(0))).elements()
+
+    ends = np.array([interval(each, scores.low, scores.high) for each in found])
+
+    share = np.mean((ends[:, 0] <= scores.mean) & (scores.mean <= ends[:, 1]))
+    assert share >= FLOOR
+    assert share == pytest.approx(coverage(scores, design, trials=1000))
 
 
 @pytest.mark.parametrize(

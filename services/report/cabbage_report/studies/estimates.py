@@ -7,6 +7,7 @@ from math import isfinite, sqrt
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cabbage_report.comparing.paired import holm
 from cabbage_report.intervals import interval, moments_of
 
 Floats = NDArray[np.float64]
@@ -58,11 +59,9 @@ def estimate(values: Floats, clusters: ArrayLike, scale: tuple[float, float] = D
 
 def corrected_p(family: Sequence[Floats], clusters: ArrayLike) -> list[float | None]:
     """Return Holm-corrected p-values of cluster-robust t tests that each set of values leans neither way."""
-    from statsmodels.stats.multitest import multipletests
-
     raw = [_p_against_zero(values, clusters) for values in family]
     known = [p for p in raw if p is not None]
-    corrected = iter(multipletests(known, method="holm")[1] if known else ())
+    corrected = iter(holm(known))
     return [None if p is None else float(f"{next(corrected):.6g}") for p in raw]
 
 
