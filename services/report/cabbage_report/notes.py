@@ -67,7 +67,7 @@ def notes_on(connection: Connection, view: View, results: Sequence[Result]) -> I
         )
         yield from _why_missing(connection, view)
     yield from _unusable(connection, view)
-    yield from _judging(connection, view)
+    yield from _judging(connection, view, results)
     if not view.spec.imported:
         yield from _free_text(connection, view.run)
     yield from _learnt(connection, view)
@@ -188,7 +188,7 @@ def _learnt(connection: Connection, view: View) -> list[str]:
     return sorted(connection.scalars(select(capabilities.c.message).where(relevant).distinct()))
 
 
-def _judging(connection: Connection, view: View) -> Iterator[str]:
+def _judging(connection: Connection, view: View, results: Sequence[Result] = ()) -> Iterator[str]:
     s = scores.c
     # A verdict counts as stated if any of its criteria is; the names happen to sort that way.
     each_verdict = (
@@ -212,7 +212,8 @@ def _judging(connection: Connection, view: View) -> Iterator[str]:
             style = " in the simple style" if judge.style == "simple" else ""
             style += " with a prompt for each criterion" * judge.per_criterion
             style += f", each the mean of {judge.trials} trials" * (judge.trials > 1)
-            mixed = " Its means mix these methods." if len(counts) > 1 else ""
+            is_mixed = any(len(result.methods) > 1 for result in results if result.judge == name)
+            mixed = " Its means mix these methods." if len(counts) > 1 and (is_mixed or not results) else ""
             yield f"Verdicts of {name}{style}: {counted}.{mixed}"
         if not (view.spec.study and view.spec.study.name == "arena"):
             yield from _self_judging(view.spec, name)
