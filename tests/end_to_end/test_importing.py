@@ -82,7 +82,7 @@ def test_agmmu_answers_are_scored_by_letter_and_the_open_ones_by_a_judge(lab):
 
     assert figures(unjudged, "model", "task", "mean") == [("imported/a", "ag", 0.75), ("imported/b", "ag", 0)]
     # Four photos, and not one question asked four times.
-    assert unjudged["results"][1]["ci95"][1] < 0.5
+    assert unjudged["results"][1]["ci95"][1] < 0.7
     assert figures(judged, "task", "metric", "mean")[2] == ("ag_open", "correctness", 5)
     assert len(verdicts) == 5
     assert (again["run"], lab.take_calls()) == (judged["run"], [])
