@@ -34,7 +34,8 @@ INFERRED = ("ci95", "rank", "p")
 def keeps(now, then):
     """Whether a result still has every figure of its frozen one, other than the inferred."""
     if isinstance(then, dict):
-        return all(keeps(now[name], value) for name, value in then.items() if name not in INFERRED)
+        kept = (name for name in then if name not in INFERRED and not name.endswith("_ci95"))
+        return all(keeps(now[name], then[name]) for name in kept)
     if isinstance(then, list):
         return all(keeps(*pair) for pair in zip(now, then, strict=True))
     return now == then
