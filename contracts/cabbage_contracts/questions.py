@@ -36,6 +36,7 @@ class Question(Value):
     absent_images: int = Field(0, ge=0, description="How many images it has in its source, but not here.")
     withheld_date: str | None = Field(None, description="Its date, where no model is to be told it.")
     cluster: str | None = Field(None, description="Rows of a task that have one value are not independent.")
+    keep_order: bool = Field(False, description="Whether its options are never shuffled.")
 
     @property
     def image_count(self) -> int:

@@ -4,7 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.reading.files import CASES, read_file
+from cabbage_ingest.rows import layout_of
+from cabbage_ingest.shuffling import shown_options
+from cabbage_judge.matching import matches_exactly
+from tests.reading.files import CASES, read_file, read_rows
 from tests.reading.tables import read
 from tests.support.shared_data import shared
 
@@ -17,6 +20,10 @@ STEPS = "Put the steps in order.\nA. Water\nB. Dig\nC. Plant"
 
 def row(question, answer, **others):
     return {"question": question, "answer": answer, **others}
+
+
+def right_among(question, *replies):
+    return [reply for reply in replies if matches_exactly(question, reply, "paper")]
 
 
 def test_the_reported_files_are_choice_questions():
@@ -47,7 +54,7 @@ def test_the_reported_files_are_choice_questions():
         ("1) 2) 3)", "(2)"),
         ("0) 1) 2)", "(1)"),
         ("\u0410. \u0412. \u0421.", "\u0412"),
-        ("1. 2. 3.", "Thrips"),
+        ("1. 2. 3.", "2. Thrips"),
         ("A. B. C.", "B. Thrips"),
         ("① ② ③", "② Thrips"),
     ],
@@ -79,6 +86,8 @@ def test_any_usual_lettering_makes_a_choice(labels, key, between):
         ("Which?\nA. B. cinerea\nB. A. niger\nC. Mould and D. dadantii", "Which?", None),
         ("Which? A. A. niger B. C. album C. D. carota", "Which?", ("A. niger", "C. album", "D. carota")),
         ("What kills A. flavus? A. Heat B. Frost", "What kills A. flavus?", ("Heat", "Frost")),
+        ("What kills A. flavus?\nA. Heat\nB. Frost", "What kills A. flavus?", ("Heat", "Frost")),
+        ("What follows (a)?\n(a) Dig\n(b) Sow", "What follows (a)?", ("Dig", "Sow")),
         ("Which?\nA. fungi\nB. bacteria", "Which?", ("fungi", "bacteria")),
         ("Which?\nA. Dig\n  deep\nB. Sow\n  thinly\n\nGive a letter.", "Which?\nGive a letter.", None),
         ("1. Wet\n2. Dry\nWhich hold?\na) 1 only\nb) 1 and 2", "1. Wet\n2. Dry\nWhich hold?", None),
@@ -128,7 +137,7 @@ def test_prose_and_steps_stay_as_they_are(text, key):
     assert (question.type, question.text, question.answers) == ("short", text, (key,))
 
 
-@pytest.mark.parametrize("key", ["B", "Plant"])
+@pytest.mark.parametrize("key", ["B", "<answer>B</answer>"])
 @pytest.mark.parametrize("asked", ["Which step follows A?", "Name the second step."])
 def test_a_list_that_the_question_is_about_keeps_its_place_and_order(asked, key):
     text = f"Do this:\nA. Dig\nB. Plant\nC. Water\n{asked}"
@@ -141,7 +150,19 @@ def test_a_list_that_the_question_is_about_keeps_its_place_and_order(asked, key)
 @pytest.mark.parametrize(
     ("text", "key", "cause"),
     [
-        (NUMBERED, "2", "may be an amount"),
+        ("How many?\n1. 2\n2. 4\n3. 6", "2", "may be an amount"),
+        (LINES, "B. Rust", "may name an item"),
+        (NUMBERED, "2. Thrip", "may name an item"),
+        (NUMBERED, "<answer>2</answer>", "may name an item"),
+        (f"{STEM}\nA. Rust    C. Smut\nB. Thrips    D. Rot", "B", "unclear where"),
+        (f"{STEM}\nA. Rust C. smut\nB. Thrips D. rot", "B", "unclear where"),
+        (f"{STEM}\nA. Rust C. Smut\nB. Thrips", "B", "unclear where"),
+        (f"{STEM}\nA Rust\tC Smut\nB Thrips\tD Rot", "B", "unclear where"),
+        (f"{STEM}\n(a) rust (c) smut\n(b) thrips (d) rot", "a", "unclear where"),
+        (f"{STEM}\nA. Rust  C. Smut  E. Scab\nB. Thrips  D. Rot", "B", "unclear where"),
+        (f"{STEM}\nA. Rust  D. Rot\nB. Thrips  E. Scab\nC. Smut  F. Wilt", "B", "unclear where"),
+        (f"{STEM} A. Rust C. Smut B. Thrips D. Rot", "B", "unclear where"),
+        (f"{LINES}\nD Rot", "B", "unclear where"),
         (LINES, "1", "may name an item"),
         (LINES, "D", "may name an item"),
         (LINES, "A. Thrips", "may name an item"),
@@ -163,13 +184,124 @@ def test_a_list_with_two_readings_is_refused_until_the_type_settles_it(text, key
     assert read(row(text, key, type="short")).question.text == text
 
 
-def test_numbers_name_options_where_the_row_a_flag_or_the_whole_file_says_so():
-    counts = [row(NUMBERED.replace("Which is", "How many are"), key) for key in "123"]
-
+def test_numbers_name_options_where_the_row_or_a_flag_says_so():
     assert read(row(NUMBERED, "2", type="mcq")).answers == ["Thrips"]
     assert read(row(NUMBERED, "2"), keys="from-1").answers == ["Thrips"]
-    assert read(*(row(NUMBERED, key) for key in "123")).answers == list(PESTS)
-    assert len(read(*counts).problems) == 3
+
+
+def test_a_bare_number_is_right_as_an_amount_and_as_a_label():
+    counts = [row(NUMBERED.replace(STEM, "Ile z nich to grzyby?"), key) for key in "123"]
+    question = read(row(NUMBERED, "2")).question
+
+    assert [(q.text, q.answers) for q in read(*counts).questions] == [
+        (count["question"], (count["answer"],)) for count in counts
+    ]
+    assert right_among(question, "1", "2", "Rust", "Thrips", "2. Thrips") == ["2", "Thrips", "2. Thrips"]
+    assert "may be an amount" in read(row(NUMBERED, "0"), row(NUMBERED, "2")).problem(2)
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "label", "wrong"),
+    [
+        ("What is the second step of this protocol?\na) Plough\nb) Sow\nc) Harvest", "Sow", "b", "c"),
+        ("How much more did plot B yield than plot A?\nA: 2 t/ha\nB: 4 t/ha", "2 t/ha", "A", "4 t/ha"),
+        ("Yields were\nA: 4 t/ha\nB: 6 t/ha\nC: 5 t/ha\nWhat is the highest?", "6 t/ha", "B", "C"),
+        ("Co jest drugie?\n1. Orka\n2. Siew\n3. Zbiór", "Siew", "2", "3"),
+        (LINES, "Thrips", "B", "A. Thrips"),
+    ],
+    ids=ascii,
+)
+def test_a_key_that_is_a_text_leaves_the_question_as_typed(text, key, label, wrong):
+    question = read(row(text, key)).question
+    right = [key, label, label.upper(), f"({label})", f"{label}. {key}"]
+
+    assert (question.type, question.text, question.answers) == ("short", text, (key,))
+    assert right_among(question, *right, wrong) == right
+
+
+def test_a_label_that_is_another_items_text_is_not_accepted():
+    question = read(row("Which is the rarest group?\nA. B\nB. Rh null\nC. O", "Rh null")).question
+
+    assert right_among(question, "Rh null", "B", "O") == ["Rh null"]
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"answer": "b"},
+        {"answer": "b) Sow"},
+        {"answer": "Sow", "type": "choice"},
+        {"answer": "Sow", "options": ["Plough", "Sow", "Harvest"]},
+        {"answer": "Sow", "options": ["Harvest", "Plough", "Sow"]},
+        {"answer": "Sow", "distractors": ["Harvest", "Plough"]},
+    ],
+    ids=str,
+)
+def test_options_from_a_question_are_never_shuffled(tmp_path, others):
+    reading = read_rows(tmp_path, {"question": "What comes second?\na) Plough\nb) Sow\nc) Harvest"} | others)
+    question = reading.question
+
+    assert question.answers == ("Sow",)
+    assert {shown_options(question, 0, repeat) for repeat in (1, 2, 3)} == {("Plough", "Sow", "Harvest")}
+    assert read_rows(tmp_path, layout_of(reading.rows[0])).question == question
+
+
+def test_any_row_can_keep_its_order():
+    def orders(value):
+        question = read(row(STEM, "Rust", options=list(PESTS), keep_order=value)).question
+        return len({shown_options(question, 0, repeat) for repeat in (1, 2, 3)})
+
+    assert [orders(value) for value in (True, "yes", False, "")] == [1, 1, 3, 3]
+    assert "true or false" in read(row(STEM, "Rust", keep_order="maybe")).problem(1)
+
+
+def test_labels_that_the_question_names_are_not_replaced_by_letters():
+    text = "What follows (i)?\n(i) Dig\n(ii) Plant\n(iii) Water"
+
+    question = read(row(text, "ii")).question
+
+    assert (question.text, question.options, question.answers) == (text, ("i", "ii", "iii"), ("ii",))
+
+
+def test_several_texts_are_a_set_unless_they_may_be_an_order():
+    assert read(row(LINES, "Smut; Rust")).answers == ["Rust+Smut"]
+    assert read(row(STEPS, "Dig, Plant, Water")).question.type == "short"
+
+
+@pytest.mark.parametrize(
+    "key",
+    ["B. Thrip", "选B", "<answer>B</answer>", "B. Thrips is an insect.", "\\boxed{B}", "Thrips (B)"],
+    ids=ascii,
+)
+def test_a_decorated_key_chooses(key):
+    question = read(row(LINES, key)).question
+
+    assert (question.options, question.answers) == (PESTS, ("Thrips",))
+
+
+@pytest.mark.parametrize("key", ["A fungus", "Vitamin B", "a) Acid soil b) Autumn", "A-2, B-1"])
+def test_a_letter_among_a_keys_words_chooses_nothing(key):
+    question = read(row(LINES, key)).question
+
+    assert (question.type, question.text, question.accepted_answers) == ("short", LINES, ())
+
+
+@pytest.mark.parametrize("between", [" ", "\n"])
+def test_an_instruction_after_the_last_option_is_no_part_of_it(between):
+    text = between.join([STEM, "A. Rust", "B. Thrips", "C. Smut Answer with the letter only."])
+
+    question = read(row(text, "C")).question
+
+    assert (question.text, question.options) == (f"{STEM}\nAnswer with the letter only.", PESTS)
+
+
+@pytest.mark.parametrize("more", ["podaj tylko literę", "Pick one.", "(one letter)", "请只写字母"], ids=ascii)
+def test_a_last_option_that_may_run_on_is_not_cut(more):
+    text = f"{STEM} A. Rust B. Thrips C. Smut {more}"
+
+    question = read(row(text, "C")).question
+
+    assert (question.text, question.options, question.answers) == (text, ("A", "B", "C"), ("C",))
 
 
 def test_a_key_that_may_be_an_order_is_never_scored_as_a_set():
@@ -191,7 +323,7 @@ def test_what_may_be_the_rest_of_the_last_option_stays_with_it(between):
 
 
 def test_a_sentence_that_ends_in_a_zero_starts_no_list():
-    assert read(row(f"The count was 0. {NUMBERED}", "Smut")).question.options == PESTS
+    assert read(row(f"The count was 0. {NUMBERED}", "(3)")).question.options == PESTS
 
 
 def test_in_a_file_of_orders_a_key_that_is_in_turn_is_an_order_too():

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.reading.files import CASES, OPEN, read_file, read_rows
+from tests.reading.tables import read
 
 BOX = [0.0, 0.0, 1.0, 0.446]
 
@@ -20,7 +21,13 @@ def test_no_part_of_a_key_is_right_alone(tmp_path, key, type):
 
 
 @pytest.mark.parametrize(
-    "key", [str(BOX), "[0. 0. 1. 0.446]", "(10, 20, 30, 40)", '{"x": 1}', "[[1, 2], [3, 4]]"]
+    "key",
+    [
+        *(str(BOX), "[0. 0. 1. 0.446]", "(10, 20, 30, 40)", '{"x": 1}', "[[1, 2], [3, 4]]"),
+        *("0.1, 0.2, 0.5, 0.446", "3 0.5 0.5 0.2 0.3", "<box>(10,20),(30,40)</box>", "<b>10 20 30 40</b>"),
+        *("<|box_start|>(10,20),(30,40)<|box_end|>", "{<10><20><30><40>}", "<loc01><loc02><loc03><loc09>"),
+        *("x1=10, y1=20, x2=30, y2=40", "It is at [10, 20, 30, 40].", "bbox: 10,20,30,40"),
+    ],
 )
 def test_the_same_keys_as_text_need_a_type(tmp_path, key):
     assert "can't be scored" in read_rows(tmp_path, OPEN | {"answer": key}).problem
@@ -44,3 +51,20 @@ def test_alternatives_ranges_and_orders_are_still_read(tmp_path, change, right):
     question = read_rows(tmp_path, OPEN | change).question
 
     assert [*question.answers, *question.accepted_answers] == right
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *("3, 1, 2", "3, 1, 4, 2", "10-10-10", "2,4-D", "0, 30, 60, 90", "1,234,567,890", "12-12-17-2"),
+        *("2002, 2006, 2018, 2019", "0.1, 0.2, 0.4, 0.8 kg/ha", "N=10, P=20, K=30, S=5"),
+    ],
+)
+def test_other_keys_of_numbers_are_no_boxes(tmp_path, key):
+    assert read_rows(tmp_path, OPEN | {"answer": key}).question.answers == (key,)
+
+
+@pytest.mark.parametrize("sign", [{"question": "Give its bounding box."}, {"images": ["leaf.jpg"]}])
+def test_four_bare_numbers_are_a_box_where_the_row_may_locate_something(sign):
+    assert "such as a box" in read(OPEN | sign | {"answer": "10 20 30 40"}).problem(1)
+    assert read(OPEN | sign | {"answer": "3, 1, 4, 2"}).answers == ["3, 1, 4, 2"]

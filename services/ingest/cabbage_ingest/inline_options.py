@@ -1,4 +1,8 @@
-"""Options that are written inside a question's text. The answer key tells them from steps and facts."""
+"""Options that are written inside a question's text.
+
+Such a list can always be steps or data, so no reading changes its order. A key that chooses by label makes
+the row a choice, and any other key leaves the question as it was typed.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -6,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cabbage_contracts.questions import LETTERS
+from cabbage_infra.replies.letters import chosen_letters
 from cabbage_ingest.cells import BadRowError, quoted
 from cabbage_ingest.choices import Options, checked, truth_of
 from cabbage_ingest.keys import Keys, label_words, marks_in, readings_of, with_text
@@ -17,20 +22,15 @@ from cabbage_ingest.labelled_lists import (
     plain_label,
     without_label,
 )
+from cabbage_ingest.lengths import SHORT_WORDS, is_a_sentence, words_in
 from cabbage_ingest.option_texts import like_species
 
-_ROWS_THAT_SHOW_A_HABIT = 3
-# A match only keeps the rest of the file from settling a row, which is then refused.
-_ASKS_FOR_A_NUMBER = re.compile(
-    r"how (?:many|much|long|often)|number of|calculat|combien|cu[aá]nt|quant[oaie]s?\b|wie ?viel|hoeveel"
-    r"|berapa|сколько|多少|几|幾|いくつ|몇|कितन",
-    re.IGNORECASE,
-)
+_WRAPPING = re.compile(r"</?\w+>|\\\w+|[{}$]")  # tags, and LaTeX such as \boxed{2}
 _SETTLE = "set the row's `type` (or --type) to `choice` if these are its options, and to `short` if not"
 
 
 class InlineChoice(NamedTuple):
-    question: str  # without the options
+    question: str  # without the options, unless it is about them
     options: Options
     answers: list[str]  # as they name `options`
     keys: Keys | None = None  # how they do, where that is known
@@ -42,27 +42,20 @@ class ListEvidence:
 
     choices: int = 0  # rows whose key clearly chooses some items of their list
     orders: int = 0  # rows whose key has all the labels of their list, out of turn
-    numbered: int = 0  # rows that end in a numbered list
-    numbered_keys: int = 0  # those of them whose key is one of its numbers
+    zeros: int = 0  # rows whose key is 0, though their list is numbered from 1
 
     def add(self, question: str, answers: list[str]) -> InlineChoice | None:
         """Count a row that has no options of its own, and return it as a choice if it clearly is one."""
         if not (lists := labelled_lists(question)):
             return None
         places = _places_named(answers, last := lists[-1])
-        if last.is_numbered and not last.is_asked_about:
-            self.numbered += 1
-            self.numbered_keys += bool(places) or _names_items(answers, last)
+        self.zeros += last.alphabet[0] == "1" and not last.is_asked_about and answers == ["0"]
         if len(places) == len(last.items):
             self.orders += places != sorted(places)
             return None
         found = inline_choice(question, answers, False, ListEvidence)
         self.choices += bool(found)
         return found
-
-    @property
-    def numbers_name_items(self) -> bool:
-        return self.numbered == self.numbered_keys >= _ROWS_THAT_SHOW_A_HABIT
 
 
 def inline_choice(
@@ -75,39 +68,64 @@ def inline_choice(
     lists = labelled_lists(question)
     for listed in reversed(lists):
         if places := _places_named(answers, listed):
-            if not is_choice and not _labels_choose(question, answers, places, listed, evidence):
+            if not is_choice and not _labels_choose(answers, places, listed, evidence):
                 return None
             return _choice(question, answers, places, listed)
-        are_steps = listed.is_asked_about and listed.is_numbered and not is_choice
-        if _names_items(answers, listed) and not (listed.is_prose or are_steps):
-            if like_species([f"{label}. {item}" for label, item in zip(LETTERS, listed.items, strict=False)]):
+        if not listed.is_prose and (named := _items_named(answers, listed)):
+            if _are_species(listed) or not (is_choice or _texts_choose(answers, named, listed)):
                 return None
             return _choice(question, answers, [], listed)
-    if not lists or lists[-1].is_prose or lists[-1].is_asked_about:
+    if not lists or (last := lists[-1]).is_prose:
+        return None
+    if places := _places_in_a_phrase(answers, last):
+        return _choice(question, answers, places, last)
+    if last.is_asked_about and not last.may_run_on:
         return None
     if is_choice and truth_of(answers[0], digits=False) is None:
-        return _choice(question, answers, [], lists[-1])
-    if _may_name_an_item(answers, lists[-1]):
-        raise _in_doubt(answers, lists[-1], "may name an item of")
+        return _choice(question, answers, [], last)
+    if _may_name_an_item(answers, last):
+        raise _in_doubt(answers, last, "may name an item of")
     return None
 
 
-def without_repeated_options(question: str, options: Options, answers: list[str]) -> str:
-    """Remove the lettered copy of a row's options from its question, where a shuffle would contradict it."""
+def other_names_of_key(question: str, key: str) -> list[str]:
+    """Return the label, the text and both together, of the listed item that an open question's key names."""
+    for listed in reversed(labelled_lists(question)):
+        if listed.is_prose or not listed.is_clear or _are_species(listed):
+            continue
+        places = with_text(key.rstrip(".。"), [item.rstrip(".。") for item in listed.items])
+        if not places and listed.is_numbered and not listed.is_asked_about:
+            places = _places_named([key], listed)
+        if len(places) == 1:
+            label, item = listed.labels[places[0]], listed.items[places[0]]
+            # Among the items 3, 1 and 2, the reply "1" is the second item's text.
+            is_a_text = bool(with_text(label, listed.items))
+            labels = [] if is_a_text else [label.upper(), label.lower()]
+            return [item, *labels, f"{label}) {item}", f"Option {label}"]
+    return []
+
+
+def without_repeated_options(
+    question: str, options: Options, answers: list[str], keys: Keys | None
+) -> InlineChoice | None:
+    """Return a row whose question lists its options too, with them in that list's order and shown once."""
     if not all(option[:20].rstrip(".。") in question for option in options.texts):
-        return question
+        return None
     own = [text.rstrip(".。") for text in options.texts]
     for listed in reversed(labelled_lists(question)):
         places = [place for item in listed.items for place in with_text(item.rstrip(".。"), own)]
         if listed.alphabet != LATIN or not listed.before or sorted(places) != list(range(len(own))):
             continue
-        if places != sorted(places) and "text" not in readings_of(answers, options):
-            raise BadRowError(
-                "the question lists the options in another order than `options` does, so it is unclear which "
-                f"{quoted(', '.join(answers))} names; remove one of the lists"
-            )
-        return question if len(listed.items) > len(own) else _without(listed)
-    return question
+        if places != sorted(places):
+            if keys != "text" and readings_of(answers, options).keys() != {"text"}:
+                raise BadRowError(
+                    "the question lists the options in another order than `options` does, so it is unclear "
+                    f"which {quoted(', '.join(answers))} names; remove one of the lists"
+                )
+            options = Options([options.texts[place] for place in places])
+        stays = len(listed.items) > len(own) or listed.is_asked_about
+        return InlineChoice(question if stays else _without(listed), options, answers)
+    return None
 
 
 def _places_named(answers: Sequence[str], listed: LabelledList) -> list[int]:
@@ -125,8 +143,20 @@ def _places_named(answers: Sequence[str], listed: LabelledList) -> list[int]:
     return [labels.index(label) for label in found] if is_key else []
 
 
+def _places_in_a_phrase(answers: list[str], listed: LabelledList) -> list[int]:
+    """Return the places that a key such as "<answer>B</answer>" chooses, read as a reply would be."""
+    key, count = ", ".join(answers), len(listed.items)
+    # A key with a list of its own answers a question in parts, and a judge scores a long one.
+    if listed.alphabet != LATIN or is_a_sentence(key) or labelled_lists(key):
+        return []
+    letters = chosen_letters(key, listed.items, several=True) or ""
+    # Only labels count here, so the key must say the same of options that it can't quote.
+    if letters != chosen_letters(key, [f"item{place}" for place in range(count)], several=True):
+        return []
+    return [LETTERS.index(letter) for letter in letters] if len(letters) < count else []
+
+
 def _labels_choose(
-    question: str,
     answers: list[str],
     places: list[int],
     listed: LabelledList,
@@ -148,14 +178,32 @@ def _labels_choose(
         return True
     if listed.is_asked_about:
         return False
-    is_a_bare_number = answers[0].replace(".0", "").isdecimal() and len(places) == 1
-    if is_a_bare_number and (_ASKS_FOR_A_NUMBER.search(question) or not evidence().numbers_name_items):
+    if len(places) > 1 or not answers[0].replace(".0", "").isdecimal():
+        return True
+    # As an open question, the row is right whether its number is an amount or a label.
+    if evidence().zeros or any(with_text(label, listed.items) for label in listed.labels):
         raise _in_doubt(answers, listed, "may be an amount, or name an item of")
-    return True
+    return False
 
 
-def _names_items(answers: list[str], listed: LabelledList) -> bool:
-    return "text" in readings_of(_as_texts(answers, listed), _options(listed))
+def _texts_choose(answers: list[str], named: frozenset[int], listed: LabelledList) -> bool:
+    """Whether a key that quotes items needs a choice, since exact match would miss right replies."""
+    if len(answers) > 1 or _as_texts(answers, listed) != answers:
+        return True
+    if len(named) > 1:
+        return len(named) < len(listed.items)  # all of them may be an order
+    key = answers[0]
+    if not with_text(key, listed.items) and with_text(without_label(key)[1], listed.items):
+        return True  # it has its label too
+    return words_in(key) > SHORT_WORDS and not listed.is_asked_about
+
+
+def _items_named(answers: list[str], listed: LabelledList) -> frozenset[int]:
+    return readings_of(_as_texts(answers, listed), _options(listed)).get("text", frozenset())
+
+
+def _are_species(listed: LabelledList) -> bool:
+    return like_species([f"{label}. {item}" for label, item in zip(LETTERS, listed.items, strict=False)])
 
 
 def _as_texts(answers: list[str], listed: LabelledList) -> list[str]:
@@ -168,6 +216,9 @@ def _as_texts(answers: list[str], listed: LabelledList) -> list[str]:
 def _may_name_an_item(answers: list[str], listed: LabelledList) -> bool:
     """Whether a key has the look of a label or position, though it is none of the list's labels."""
     count, marks = len(listed.items), marks_in(",".join(answers))
+    key = _WRAPPING.sub(" ", ", ".join(answers)).strip()
+    if _places_named([key], listed) or _starts_with_a_label(key, listed):
+        return True
     if listed.is_numbered:
         return len(marks) == 1 and marks[0] in LETTERS[:count]
     if marks and marks[0].isdigit():
@@ -178,6 +229,14 @@ def _may_name_an_item(answers: list[str], listed: LabelledList) -> bool:
     return is_mislabelled or (bool(words) and near.issuperset(words))
 
 
+def _starts_with_a_label(key: str, listed: LabelledList) -> bool:
+    """Whether a short key starts as "2. Thrip" does, unlike "A fungus", "2 - 3 days" or "a) Lime b) May"."""
+    label, rest = without_label(key)
+    if label not in listed.alphabet[: len(listed.items)] or key.startswith(f"{label} ") or rest[:1].isdigit():
+        return False
+    return not (is_a_sentence(key) or labelled_lists(key))
+
+
 def _choice(question: str, answers: list[str], places: list[int], listed: LabelledList) -> InlineChoice:
     if not listed.is_clear or listed.is_prose:
         raise BadRowError(
@@ -185,13 +244,12 @@ def _choice(question: str, answers: list[str], places: list[int], listed: Labell
             "ends; put each on a line of its own as 'A. text', or set the row's `type` to `short`"
         )
     letters = [LETTERS[place] for place in sorted(places)]
-    if listed.is_asked_about or not listed.before:
-        # The list stays where it is, since its order may matter, and its labels are the options.
+    # Options are shown with Latin letters, which a question that names other labels would not find.
+    if listed.is_asked_about or not listed.before or (listed.alphabet != LATIN and listed.labels_are_named):
+        if not places:
+            return InlineChoice(question, checked(_options(listed)), _as_texts(answers, listed))
         labels = list(LETTERS[: len(listed.items)]) if listed.alphabet == LATIN else listed.labels
-        named = readings_of(_as_texts(answers, listed), _options(listed)).get("text", ())
-        return InlineChoice(
-            question, Options(labels), letters or [LETTERS[n] for n in named] or answers, "letter"
-        )
+        return InlineChoice(question, Options(labels), letters, "letter")
     options = checked(_options(listed))
     # A label that is an item's text too, as among blood groups, is left to the rest of the file.
     if places and not any(with_text(answer, listed.items) for answer in answers):

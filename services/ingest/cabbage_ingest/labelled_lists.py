@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from cabbage_contracts.questions import LETTERS
 from cabbage_ingest.choices import label_of
+from cabbage_ingest.lengths import words_in
+from cabbage_ingest.option_texts import points_at_others
 
 Alphabet = tuple[str, ...]
 
@@ -43,6 +45,7 @@ _BREAK = re.compile(r"\r\n|[\r\n]|\\n|<br ?/?>", re.IGNORECASE)
 _LINE_START = re.compile(rf"(?:\A|{_BREAK.pattern})[^\S\r\n]*(?:[-*+\u2022\u25cb\u25a1] *)?\Z", re.IGNORECASE)
 _AFTER_A_CLAUSE = re.compile(r"[.?!:_\u2026)\u3002\uff1f\uff01\uff1a\uff09\u061f\u0964]\s*\Z")
 _SENTENCE_END = re.compile(r"(?:(?<=[a-z]{3})|(?<=[\d%]))\. +(?=[A-Z]\w* \w)|\u3002(?=\w)")
+_SENTENCE_START = re.compile(r" (?=[A-Z][a-z]+(?: [a-z]|:))")
 _QUESTION_MARKS = "?\uff1f\u061f"
 _SEPARATORS = " \t\u3000,;|\uff0c\uff1b、"
 _JOINS_THE_LAST = re.compile(r"\s(?:or|ou|o|oder|или)\Z|(?:或者?|还是)\Z|\s(?P<and>and|et|y|und)\Z")
@@ -54,6 +57,9 @@ _HOW_TO_ANSWER = re.compile(
     r"answer|letter|option|choice|respuesta|réponse|antwort|[答选]|^\w+:$", re.IGNORECASE
 )
 _SECOND_ASCII_LABEL = re.compile(r"(?:\b|\\n)(?:[Bb2]|II|ii)\b|\dB\.")
+# An instruction, an aside, a closing colon, or a space in a script that has none.
+_SIGNS_OF_MORE = (_HOW_TO_ANSWER, re.compile(rf"[)\uff09:\uff1a]\Z|\s[{_UNSPACED}]"))
+_WORDS_OF_A_POINTER = 5  # "none of the above options"
 _LOOK_BACK = 40
 _MOST_MARKS = 300  # options end their question, so in a long passage only the last marks count
 _UNPUNCTUATED = ""
@@ -67,6 +73,7 @@ class LabelledList(NamedTuple):
     after: str
     is_prose: bool  # its labels stand inside a sentence, as in "if (a) it rains and (b) it is warm"
     is_clear: bool  # where each item starts and ends
+    may_run_on: bool  # its last item may hold more of the question
 
     @property
     def is_numbered(self) -> bool:
@@ -75,11 +82,18 @@ class LabelledList(NamedTuple):
     @property
     def is_asked_about(self) -> bool:
         """Whether the list may be steps or facts that the question is about, so that its order may matter."""
-        if self.is_numbered and _STEPS.search(self.before):
+        if self.may_run_on or (self.is_numbered and _STEPS.search(self.before)):
             return True
         # Anything but an instruction after it may be the question, or the rest of the last item.
         is_instruction = _HOW_TO_ANSWER.search(self.after) and (_asks(self.before) or not _asks(self.after))
         return bool(self.after) and not is_instruction
+
+    @property
+    def labels_are_named(self) -> bool:
+        """Whether the question or an item has a label as a word, as "both (i) and (ii)" has."""
+        words = re.findall(r"\d+|[^\W\d]+", ENCLOSED.sub(r" \g<0> ", " ".join([self.before, self.after])))
+        marks = [_typed(mark) for item in self.items for mark in _MARK.finditer(f"{item} ")]
+        return not {*map(plain_label, words + marks)}.isdisjoint(self.alphabet[: len(self.items)])
 
 
 class _Mark(NamedTuple):
@@ -170,7 +184,9 @@ def _runs(text: str) -> Iterator[tuple[list[_Mark], Alphabet, bool]]:
 
 def _first_run(text: str, marks: list[_Mark], alphabet: Alphabet) -> tuple[list[_Mark], bool] | None:
     firsts = [mark for mark in marks if mark.label == alphabet[0]]
-    seconds = _candidates(text, marks, firsts[0], alphabet[1:]) if firsts else []
+    # The list may start later than the first such mark, as after the line "What kills A. flavus?".
+    starts = [*firsts[:1], *(mark for mark in firsts[1:] if mark.starts_a_line)]
+    seconds = next(filter(None, (_candidates(text, marks, start, alphabet[1:]) for start in starts)), None)
     if not seconds:
         return None
     # Of "Which kills A. flavus? A. Heat B. Frost", the second A; of "A. A. niger B. Rust", the first.
@@ -254,7 +270,9 @@ def _cut(text: str, marks: list[_Mark], alphabet: Alphabet, is_clear: bool) -> L
     is_code = marks[0].style.startswith("quoted") or before.endswith(("['", '["'))
     is_clear = is_clear and not (is_code or any(_holds_a_label(part, marks[0]) for part in parts))
     is_clear = is_clear and all(items) and not _skips_a_label(alphabet[len(items) :], marks, last, after)
-    return LabelledList(alphabet, [mark.typed for mark in marks], items, before, after, is_prose, is_clear)
+    is_clear = is_clear and not _stands_in_columns(items, alphabet[len(items) :], marks[0])
+    labels, may_run_on = [mark.typed for mark in marks], is_inline and _may_run_on(items)
+    return LabelledList(alphabet, labels, items, before, after, is_prose, is_clear, may_run_on)
 
 
 def _are_names(text: str, marks: list[_Mark]) -> bool:
@@ -282,7 +300,48 @@ def _last_item(rest: str, others: list[str], is_inline: bool) -> tuple[str, str]
     item, after = "\n".join(lines[:count]), "\n".join(lines[count:])
     if is_inline and not any(map(_SENTENCE_END.search, others)) and (end := _SENTENCE_END.search(item)):
         item, after = item[: end.start()], f"{item[end.end() :]}\n{after}"
+    elif start := _start_of_an_instruction(item, others):
+        item, after = item[:start], f"{item[start:]}\n{after}"
     return item.strip(), after.strip()
+
+
+def _start_of_an_instruction(item: str, others: list[str]) -> int | None:
+    """Return where the second sentence of "Thrips Answer with a letter." starts, if only one place fits."""
+    starts = [found.start() for found in _SENTENCE_START.finditer(item)]
+    if len(starts) != 1 or any(map(_SENTENCE_START.search, others)):
+        return None
+    hint = _HOW_TO_ANSWER.search(item)
+    return starts[0] if hint and hint.start() > starts[0] else None
+
+
+def _may_run_on(items: list[str]) -> bool:
+    """Whether the last item is so unlike the others that more of the question may follow it unmarked."""
+    *others, last = items
+    if words_in(last) <= _WORDS_OF_A_POINTER and points_at_others(last):
+        return False
+    if words_in(last) > 1.5 * max(map(words_in, others)) + 1:
+        return True
+    return any(sign.search(last) and not any(map(sign.search, others)) for sign in _SIGNS_OF_MORE)
+
+
+def _stands_in_columns(items: list[str], unused: Sequence[str], first: _Mark) -> bool:
+    """Whether the items hold the next label, as when "A. Rust  C. Smut" stands over "B. Mite  D. Rot"."""
+    inside = [
+        (item, mark)
+        for item in items
+        for mark in _marks(item)
+        if mark.start and mark.style == first.style and mark.label in unused[:2] and item[mark.end :].strip()
+    ]
+    if len({mark.label for _, mark in inside}) > 1 and len({item for item, _ in inside}) > 1:
+        return True
+    for item, mark in inside:
+        follows_a_gap = item[: mark.start].endswith(("  ", "\t", "\u3000"))
+        starts_a_species = re.match(r"[A-Z]\. ?[a-z]", item[mark.start :]) and not item[0].islower()
+        if mark.label == unused[0] and (
+            follows_a_gap or not (starts_a_species or mark.style == _UNPUNCTUATED)
+        ):
+            return True
+    return False
 
 
 def _holds_a_label(item: str, first: _Mark) -> bool:
@@ -300,6 +359,8 @@ def _holds_a_label(item: str, first: _Mark) -> bool:
 def _skips_a_label(unused: Sequence[str], marks: list[_Mark], last: str, after: str) -> bool:
     """Whether a later label follows the list, as the D in "A. Rust B. Smut D. Mite" does."""
     starts = [_MARK.match(line.strip()) for line in (*_BREAK.split(last)[1:], *_BREAK.split(after)[:1])]
+    if marks[-1].starts_a_line and unused and re.match(rf"{unused[0]} +[A-Z]", after):
+        return True  # the next label, without its punctuation
     if not marks[-1].starts_a_line:
         starts += [mark for mark in _MARK.finditer(last, 1) if last[mark.end() :].strip()[:1].isupper()]
     return any(mark and not mark["bare"] and plain_label(_typed(mark)) in unused[:2] for mark in starts)

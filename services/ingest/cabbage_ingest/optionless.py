@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from cabbage_contracts.questions import QuestionType
+from cabbage_ingest.boxes import NUMBER, NUMBERS_IN_A_BOX, holds_a_box
 from cabbage_ingest.cells import BadRowError, Number, quoted
 from cabbage_ingest.choices import (
     Options,
@@ -19,9 +20,6 @@ from cabbage_ingest.packed import unpacked
 from cabbage_ingest.survey import Survey
 
 _STEP_NUMBER = re.compile(r"(?:step\s*)?(\d{1,3})[.):]\s+", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d{1,3})?")
-_NUMBERS = re.compile(rf"[\[(]\s*+(?:{_NUMBER.pattern}(?:[\s,;]++|(?=[\])])))++[\])]")
-_NUMBERS_IN_A_BOX = 4
 
 
 def kind_of_untyped(
@@ -63,13 +61,15 @@ def check_options_are_not_lost(
 
 
 def check_key_can_be_scored(
-    cell: object, answers: list[str], declared: Kind | None, override: Kind | None
+    cell: object, answers: list[str], declared: Kind | None, override: Kind | None, may_locate: bool
 ) -> None:
-    """Refuse a key whose parts count only together, as those of a box, a point or an object do."""
-    if len(answers) > 1:
-        is_compound = _are_numbers_together(cell, answers, said_short=declared == "short")
-    else:
-        is_compound = not (declared or override) and _spells_a_structure(answers[0])
+    """Refuse a key whose parts count only together, as those of a box, a point or an object do.
+
+    `may_locate` says that the row has a photo, or that its question speaks of boxes.
+    """
+    is_compound = len(answers) > 1 and _are_numbers_together(cell, answers, said_short=declared == "short")
+    if not (is_compound or declared or override):
+        is_compound = any(holds_a_box(answer, may_locate) or _spells_an_object(answer) for answer in answers)
     if is_compound:
         raise BadRowError(
             f"the answer {quoted(', '.join(answers))} is a list of numbers or an object, such as a box, "
@@ -81,18 +81,14 @@ def check_key_can_be_scored(
 def _are_numbers_together(cell: object, answers: list[str], said_short: bool) -> bool:
     if isinstance(cell, list) and sum(isinstance(item, Number | int | float) for item in cell) > 1:
         return True
-    if not all(map(_NUMBER.fullmatch, answers)) or len(set(map(float, answers))) == 1:
+    if not all(map(NUMBER.fullmatch, answers)) or len(set(map(float, answers))) == 1:
         return False
     # Numbers in quotes are texts, and a row that calls itself `short` lists its alternatives so.
-    return not said_short or len(answers) >= _NUMBERS_IN_A_BOX
+    return not said_short or len(answers) >= NUMBERS_IN_A_BOX
 
 
-def _spells_a_structure(text: str) -> bool:
-    """Whether a cell of text is a box or an object, as CSV holds one. A range or an order can be matched."""
-    if _NUMBERS.fullmatch(text):
-        numbers = sorted(map(float, _NUMBER.findall(text)))
-        is_an_order = numbers == list(range(1, len(numbers) + 1))
-        return len(numbers) >= _NUMBERS_IN_A_BOX and not is_an_order
+def _spells_an_object(text: str) -> bool:
+    """Whether a cell of text is an object or a list of lists, as CSV holds one."""
     value = unpacked(text)
     items = value if isinstance(value, list) else [value]
     return any(isinstance(item, list | dict) and item for item in items)

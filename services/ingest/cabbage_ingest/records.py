@@ -9,11 +9,13 @@ from typing import NamedTuple, TypeVar
 
 from cabbage_contracts.base import digest
 from cabbage_contracts.questions import Question, QuestionType
-from cabbage_ingest.cells import SHEET_ERROR, BadRowError, Number, text_of, texts_of
+from cabbage_ingest.boxes import speaks_of_boxes
+from cabbage_ingest.cells import SHEET_ERROR, BadRowError, Number, quoted, text_of, texts_of
 from cabbage_ingest.choices import (
     Options,
     is_filler,
     options_of,
+    truth_of,
     verbatim_options,
     with_distractors,
 )
@@ -21,7 +23,7 @@ from cabbage_ingest.dates import accidental_date, date_of
 from cabbage_ingest.extras import extras_of
 from cabbage_ingest.fields import Fields
 from cabbage_ingest.image_cells import images_of
-from cabbage_ingest.inline_options import inline_choice, without_repeated_options
+from cabbage_ingest.inline_options import inline_choice, other_names_of_key, without_repeated_options
 from cabbage_ingest.key_evidence import accepted_options, check_key_is_no_order, right_options
 from cabbage_ingest.keys import Keys, marks_in
 from cabbage_ingest.kinds import CHOICE_KINDS, Declared, declared_in
@@ -82,6 +84,7 @@ class _Cells:
     options: Options
     keys: Keys | None  # how the answers name the options, where that is known
     has_own_options: bool
+    keep_order: bool
     images: list[str | Embedded]
     context: str
     location: str
@@ -143,6 +146,7 @@ def parse(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -> Pars
         location=location or None,
         date=date or None,
         metadata=extras.metadata,
+        keep_order=cells.keep_order and bool(shown),
     )
     question = _within_size(question, images, remarks)
     used = [rules.cluster_by or CLUSTER, *(path.partition(".")[0] for path in rules.columns.values())]
@@ -185,6 +189,7 @@ def _read_cells(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -
     date = read("date", lambda value, field: date_of(value, field, lambda: survey().date_orders), "")
     category = unicodedata.normalize("NFC", ", ".join(read("category", texts_of, [])))
     given_id = read("id", text_of, "")
+    keep_order = read("keep_order", _truth, False)
     seen = [text, *answers, *options.texts, context, location, date]
     if not rules.verbatim and (lost := next(filter(SHEET_ERROR.fullmatch, seen), "")):
         faults.append(f"a cell holds the spreadsheet error {lost}; correct or empty it")
@@ -205,6 +210,7 @@ def _read_cells(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -
         options=options,
         keys=keys,
         has_own_options=own_options,
+        keep_order=keep_order,
         images=images,
         context=context,
         location=location,
@@ -216,21 +222,32 @@ def _read_cells(fields: Fields, survey: Callable[[], Survey], rules: RowRules) -
     )
 
 
+def _truth(value: object, field: str) -> bool:
+    if (truth := truth_of((text := text_of(value, field)) or "false")) is None:
+        raise BadRowError(f"`{field}` is {quoted(text)}; write true or false")
+    return truth
+
+
 def _take_options_from_text(
     cells: _Cells, survey: Callable[[], Survey], rules: RowRules, remarks: list[str]
 ) -> None:
-    """Move the options that a question's text lists out of it."""
+    """Move the options that a question's text lists out of it. Their order may matter, so it is kept."""
+    if (rules.type or cells.declared.kind) not in CHOICE_KINDS:
+        return
+    inline = None
     if cells.options.texts:
-        cells.text = without_repeated_options(cells.text, cells.options, cells.answers)
-    elif not rules.verbatim and (rules.type or cells.declared.kind) in CHOICE_KINDS:
+        inline = without_repeated_options(cells.text, cells.options, cells.answers, cells.keys)
+    elif not rules.verbatim:
         has_label_keys = cells.keys not in (None, "text") and bool(marks_in(cells.answers[0]))
         is_choice = has_label_keys or "choice" in (rules.type, cells.declared.kind)
         if inline := inline_choice(cells.text, cells.answers, is_choice, lambda: survey().lists):
-            cells.text, cells.options, cells.answers = inline.question, inline.options, inline.answers
-            cells.keys, cells.has_own_options = inline.keys or cells.keys, True
             remarks.append(
-                "a labelled list in a question is read as its options; --type short keeps it as text"
+                "a labelled list in a question is read as its options, which are not shuffled; "
+                "--type short keeps it as text"
             )
+    if inline:
+        cells.text, cells.options, cells.answers = inline.question, inline.options, inline.answers
+        cells.keys, cells.has_own_options, cells.keep_order = inline.keys or cells.keys, True, True
 
 
 def _settle_kind(
@@ -246,7 +263,8 @@ def _settle_kind(
     if not cells.options.texts:
         if not rules.verbatim and declared.kind in (None, "choice"):
             check_options_are_not_lost(cells.answers, fields, survey, rules.type, cells.keys)
-        check_key_can_be_scored(fields.values["answer"], cells.answers, declared.kind, rules.type)
+        may_locate = bool(cells.images) or speaks_of_boxes(cells.text)
+        check_key_can_be_scored(fields.values["answer"], cells.answers, declared.kind, rules.type, may_locate)
     return "choice" if kind == "true-false" else kind
 
 
@@ -263,6 +281,13 @@ def _right_and_accepted(
     if kind in ("choice", "short") and not (rules.verbatim or set(accepted).issubset(options.texts)):
         accepted = listed(fields.values["accepted_answers"], "accepted_answers", separated=True)
     if not (shown := options.texts):
+        is_untyped = not (rules.verbatim or rules.type or cells.declared.kind)
+        if is_untyped and kind == "short" and (names := other_names_of_key(cells.text, answers[0])):
+            remarks.append(
+                "where an open question's answer is an item of a list in it, both its label and its text "
+                "are right; --type choice asks the list as options"
+            )
+            accepted = [*accepted, *names]
         return answers, accepted
     ours = _in_our_layout(fields, options)
     as_given = rules.verbatim or (ours and len(set(answers).intersection(shown)) == len(answers))

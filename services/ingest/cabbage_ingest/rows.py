@@ -103,6 +103,7 @@ def layout_of(row: Row) -> dict[str, Any]:
     question = row.question
     optional = {
         "accepted_answers": list(question.accepted_answers),
+        "keep_order": question.keep_order,
         "category": question.category,
         "cluster": question.cluster,
         "context": question.context,

@@ -10,7 +10,14 @@ from cabbage_contracts.base import digest
 from cabbage_contracts.questions import Question
 from cabbage_ingest.option_texts import may_carry_their_letters
 from cabbage_ingest.pointers.labels import lists_its_options, names_by_label
-from cabbage_ingest.pointers.phrases import covers_the_others, may_close_the_list, names_by_rank
+from cabbage_ingest.pointers.mentions import is_one_sentence, loose_labels, names_an_option
+from cabbage_ingest.pointers.phrases import (
+    builds_on_another,
+    covers_the_others,
+    may_close_the_list,
+    may_cover_the_others,
+    names_by_rank,
+)
 from cabbage_ingest.pointers.words import words_of
 
 _TELLING_CHARACTERS = 300  # of a question, to know its language by
@@ -41,6 +48,7 @@ _NAMES_A_POSITION = re.compile(
 class _Pointers(NamedTuple):
     name_places: bool  # as "A and B" does
     covering: frozenset[int]  # the places of options such as "all of the above"
+    in_doubt: bool  # its text has letters that may be labels, but more likely name something else
 
 
 def shown_options(question: Question, seed: int, repeat: int) -> tuple[str, ...]:
@@ -49,11 +57,11 @@ def shown_options(question: Question, seed: int, repeat: int) -> tuple[str, ...]
     movable = len(options)
     while movable and _COVERS_THE_OTHERS.search(options[movable - 1]):
         movable -= 1
-    if movable < 2:
+    if movable < 2 or question.keep_order:
         return options
     # "A and B", or an "all of the above" in the middle, would change its meaning in any other order.
-    pointers = _pointers(question.text, options)
-    if pointers.name_places or any(place < movable for place in pointers.covering):
+    pointers = _pointers_of(question)
+    if pointers.name_places or pointers.in_doubt or any(place < movable for place in pointers.covering):
         return options
     salt = digest(seed, question.text, options, [image.original for image in question.images])
     # Sorting by hash, unlike `random.shuffle`, is the same in every Python version.
@@ -67,30 +75,43 @@ def changes_meaning(question: Question, shown: Sequence[str]) -> bool:
     options = question.options
     if tuple(shown) == options or sorted(shown) != sorted(options):
         return False
-    pointers = _pointers(question.text, options)
+    pointers = _pointers_of(question)
     return pointers.name_places or any(
         shown[place] != options[place] or {*shown[:place]} != {*options[:place]}
         for place in pointers.covering
     )
 
 
+def _pointers_of(question: Question) -> _Pointers:
+    setting = "\n".join(filter(None, (question.preamble, question.context)))
+    return _pointers(question.text, question.options, setting, bool(question.context or question.image_count))
+
+
 @lru_cache(maxsize=1024)  # a question is shuffled for each model and repeat
-def _pointers(text: str, options: tuple[str, ...]) -> _Pointers:
+def _pointers(text: str, options: tuple[str, ...], setting: str, has_setting: bool) -> _Pointers:
     words = [words_of(option) for option in options]
     by_label = any(map(_NAMES_A_POSITION.search, options)) or names_by_label(words)
     covering = {
         place
         for place, option in enumerate(options)
-        if _COVERS_THE_OTHERS.search(option) or covers_the_others(words[place])
+        if _COVERS_THE_OTHERS.search(option)
+        or covers_the_others(words[place])
+        or (place > 1 and may_cover_the_others(option, words[place]))
     }
     if may_close_the_list(words_of(text[:_TELLING_CHARACTERS]), words):
         covering.add(len(options) - 1)
+    letters = loose_labels(text, words, has_setting=has_setting)
     return _Pointers(
         (by_label and not _are_orderings(options))
         or names_by_rank(words)
         or may_carry_their_letters(options)
-        or lists_its_options(text, options),
+        or lists_its_options(text, options)
+        or any(map(builds_on_another, options[1:]))
+        or names_an_option(f"{setting}\n{text}", words)
+        # Nothing but the options can say what these letters stand for.
+        or (letters > 1 and not has_setting and is_one_sentence(text)),
         frozenset(covering),
+        letters > 0,
     )
 
 

@@ -9,7 +9,7 @@ from cabbage_contracts.questions import QuestionType
 
 FIELDS = frozenset(
     {"id", "type", "question", "options", "answer", "accepted_answers", "images"}
-    | {"category", "context", "location", "date", "metadata"}
+    | {"category", "context", "location", "date", "metadata", "keep_order"}
 )
 # It stands apart from FIELDS, since its column may hold another field too, and stays in the metadata.
 CLUSTER = "cluster"
