@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 from cabbage_ingest.columns import is_header, is_needed
-from cabbage_ingest.formats import TableHints, records_in
+from cabbage_ingest.formats import TableHints, usable_records_in
 from cabbage_ingest.hub import DataSet
 from cabbage_ingest.parsing import RowRules
-from cabbage_ingest.rows import DamagedRow, Notice, Problem, Record
+from cabbage_ingest.rows import Notice, Problem, Record
 from cabbage_ingest.spelling import CLUSTER
 from cabbage_ingest.suites import Recipe
 
@@ -82,12 +82,9 @@ class Task:
         last = 0
         for file in self.files:
             before = last
-            for item in records_in(file, hints):
+            for item in usable_records_in(file, hints):
                 if isinstance(item, tuple):
                     yield (last := before + item[0]), item[1]
-                elif isinstance(item, DamagedRow) and item.line:
-                    # Its unreadable cells refuse it only if a field is read from them.
-                    yield (last := before + item.line), item.record
                 elif isinstance(item, Problem) and item.line:
                     yield replace(item, source=self.source, line=(last := before + item.line))
                 else:

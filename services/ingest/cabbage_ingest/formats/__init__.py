@@ -8,9 +8,9 @@ from cabbage_ingest.cells import is_empty
 from cabbage_ingest.formats import delimited, json_files, text
 from cabbage_ingest.formats.base import BadFileError, Item, TableHints
 from cabbage_ingest.formats.signatures import HEAD_BYTES, container_of, starts_as_json
-from cabbage_ingest.rows import Notice, Problem
+from cabbage_ingest.rows import DamagedRow, Notice, Problem
 
-__all__ = ["SUFFIXES", "TableHints", "records_in"]
+__all__ = ["SUFFIXES", "TableHints", "records_in", "usable_records_in"]
 
 SUFFIXES: tuple[str, ...] = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".xlsm", ".parquet")
 
@@ -26,6 +26,12 @@ def records_in(path: Path, hints: TableHints) -> Iterator[Item]:
     except OSError as error:
         cause = error.strerror or error
         yield Problem(str(path), None, f"the file can't be read ({cause}); check its path and permissions")
+
+
+def usable_records_in(path: Path, hints: TableHints) -> Iterator[Item]:
+    """Yield damaged rows as records too. An unreadable cell then refuses its row only if it is read."""
+    for item in records_in(path, hints):
+        yield (item.line, item.record) if isinstance(item, DamagedRow) and item.line else item
 
 
 def _read(path: Path, hints: TableHints) -> Iterator[Item]:

@@ -10,10 +10,9 @@ from cabbage_contracts.questions import LETTERS
 from cabbage_ingest.cells import BadRowError, quoted, text_of, texts_of
 from cabbage_ingest.columns import cell_at
 from cabbage_ingest.columns import is_header as is_question_header
-from cabbage_ingest.formats import TableHints, records_in
-from cabbage_ingest.formats.base import Item
+from cabbage_ingest.formats import TableHints, usable_records_in
 from cabbage_ingest.layouts.adapted import literal
-from cabbage_ingest.rows import DamagedRow, Given, Notice, Problem, Record
+from cabbage_ingest.rows import Given, Notice, Problem, Record
 
 _NAMES = {
     "question_id": ("questionid", "qid", "id", "faqid", "sampleid", "itemid"),
@@ -52,7 +51,7 @@ def entries_in(
     source, hints = str(file), TableHints(is_header, encoding=encoding)
     # From all rows, since in JSON a failed call may leave out the reply's key.
     names: dict[str, None] = {}
-    for item in _records(file, hints):
+    for item in usable_records_in(file, hints):
         if isinstance(item, tuple) and len(names) < _NAMES_KEPT:
             names |= dict.fromkeys(item[1])
     columns = _columns(list(names), mapped)
@@ -61,7 +60,7 @@ def entries_in(
         return
     if names:
         yield Notice(source, f"the answers are read from {' and '.join(map(quoted, columns['reply']))}")
-    for item in _records(file, hints):
+    for item in usable_records_in(file, hints):
         if not isinstance(item, tuple):
             yield item
             continue
@@ -69,12 +68,6 @@ def entries_in(
             yield from _entries(item[1], columns, file, item[0])
         except BadRowError as error:
             yield Problem(source, item[0], error.args[0])
-
-
-def _records(file: Path, hints: TableHints) -> Iterator[Item]:
-    """Yield damaged rows as records too. An unreadable cell refuses its row only if it is read."""
-    for item in records_in(file, hints):
-        yield (item.line, item.record) if isinstance(item, DamagedRow) and item.line else item
 
 
 def _skeleton(name: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from cabbage_contracts import ratings
 from cabbage_contracts.ratings import COMMENT, ITEM, LONGEST_COMMENT, LONGEST_NAME, RATER, bare
 from cabbage_ingest.cells import BadRowError, is_empty, quoted, storable, text_of
-from cabbage_ingest.formats import TableHints, records_in
+from cabbage_ingest.formats import TableHints, usable_records_in
 from cabbage_ingest.rows import Notice, Problem, Record
 
 _NO_RATING = {ratings.NOT_APPLICABLE, "na", "n.a.", "#n/a", "nan", "null", "-", "\u2013", "\u2014", "?"}
@@ -47,7 +47,7 @@ def read_sheet(path: Path, criteria: Sequence[str], encoding: str | None) -> Fil
         return ITEM in found and not found.isdisjoint(wanted)
 
     sheet, source = FilledSheet(path), str(path)
-    for found in records_in(path, TableHints(is_header, encoding=encoding)):
+    for found in usable_records_in(path, TableHints(is_header, encoding=encoding)):
         if isinstance(found, Notice):
             sheet.notices += [found] * (not _PICK_A_TAB.search(found.message))
         elif isinstance(found, Problem):

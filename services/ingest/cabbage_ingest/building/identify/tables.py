@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cabbage_infra.errors import InputError
 from cabbage_ingest.building.identify.names import key
-from cabbage_ingest.formats import SUFFIXES, TableHints, records_in
+from cabbage_ingest.formats import SUFFIXES, TableHints, usable_records_in
 from cabbage_ingest.rows import Notice, Problem, Record
 
 Spellings = Mapping[str, Sequence[str]]
@@ -28,7 +28,7 @@ def rows_in(
         raise InputError(f"There is no file {path}. Check its path.")
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"{path} is not a table. Save it as one of {', '.join(SUFFIXES)}.")
-    for item in records_in(path, hints):
+    for item in usable_records_in(path, hints):
         if isinstance(item, Notice):
             notes.append(str(item))
         elif not isinstance(item, Problem):

@@ -4,6 +4,7 @@ import pickle
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby, islice
@@ -18,9 +19,10 @@ from cabbage_ingest.building.procedures.procedure import (
     part_of,
     procedure_of,
 )
-from cabbage_ingest.cells import BadRowError, quoted
+from cabbage_ingest.cells import BadRowError, is_broken, quoted
 from cabbage_ingest.formats import TableHints, records_in
-from cabbage_ingest.rows import Notice, Problem, Record
+from cabbage_ingest.formats.base import Item
+from cabbage_ingest.rows import DamagedRow, Notice, Problem, Record
 
 _TABLES = """
     CREATE TABLE parts (first_line INTEGER, line INTEGER, part BLOB);
@@ -79,12 +81,12 @@ class Procedures:
     def _read(self, path: Path) -> None:
         reading, unplaced = self._reading, []
         hints = TableHints(partial(is_header, mapped=reading.mapped), reading.sheet, reading.encoding)
-        sample = (item[1] for item in records_in(path, hints) if isinstance(item, tuple))
+        sample = (item[1] for item in self._items(path, hints) if isinstance(item, tuple))
         if by_step := are_single_steps(islice(sample, _ROWS_SAMPLED), reading.mapped):
             self._notes.append(
                 "most rows hold one step, so those with the same goal are read as one procedure"
             )
-        for item in records_in(path, hints):
+        for item in self._items(path, hints):
             if isinstance(item, Notice):
                 self._notes.append(item.message)
             elif isinstance(item, Problem):
@@ -106,6 +108,19 @@ class Procedures:
             for name, column in reading.mapped.items()
             if found and name not in (*found, "subject")
         ]
+
+    def _items(self, path: Path, hints: TableHints) -> Iterator[Item]:
+        """Yield a damaged row as a record if only unused cells are broken. Any other may be a lost step."""
+        for item in records_in(path, hints):
+            if isinstance(item, DamagedRow) and item.line:
+                broken = {name for name, cell in item.record.items() if is_broken(cell)}
+                with suppress(BadRowError):
+                    # A column such as `order` is used if it holds a number, as a broken cell may have.
+                    columns = columns_of({**item.record, **dict.fromkeys(broken, "1")}, self._reading.mapped)
+                    steps = [name for _, name in columns.one_for_each_step]
+                    if broken and broken <= {*columns.others} - {*columns.named.values(), *steps}:
+                        item = item.line, {**item.record, **dict.fromkeys(broken, "")}
+            yield item
 
     def _columns_of(self, record: Record, by_step: bool) -> Columns:
         if (names := tuple(record)) not in self._columns:
