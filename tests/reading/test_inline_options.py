@@ -116,6 +116,8 @@ def test_options_are_cut_where_their_author_ended_them(text, stem, options):
         ("Do this:\n1. Dig\n2. Plant\n3. Water\nName what comes first.", "Dig"),
         ("Which of these steps follows digging?\n1. Dig\n2. Plant\n3. Water", "Plant"),
         ("Which step is wrong?\n1. Dig\n2. Burn\n3. Water", "2"),
+        ("When do they show?\n1. Leaves curl\n2. Tips die", "Day 1"),
+        ("Match:\nA. Rust\nB. Thrips\n1. insect\n2. fungus", "A-2, B-1"),
         ("Name the next step.\n1. Dig\n2. Plant", "Water"),
         ("Order these.\n1. Water\n2. Dig\n3. Plant", "2, 3, 1"),
         (STEPS, "B, C, A"),
@@ -151,7 +153,11 @@ def test_a_list_that_the_question_is_about_keeps_its_place_and_order(asked, key)
     ("text", "key", "cause"),
     [
         ("How many?\n1. 2\n2. 4\n3. 6", "2", "may be an amount"),
-        (LINES, "B. Rust", "may name an item"),
+        *((LINES, key, "may name an item") for key in ["B. Rust", "选D", "选ABC", "Boron (B)"]),
+        *((LINES, key, "may name an item") for key in ["<answer>Thrips</answer>", "The answer is Thrips"]),
+        (LINES, "A or C", "may name an item"),
+        (f"{STEM}\n甲、Rust\n乙、Thrips", "选乙", "may name an item"),
+        (f"{STEM}\n1. Rust  3. Smut\n2. Thrips  4. Rot", "2", "may be an amount"),
         (NUMBERED, "2. Thrip", "may name an item"),
         (NUMBERED, "<answer>2</answer>", "may name an item"),
         (f"{STEM}\nA. Rust    C. Smut\nB. Thrips    D. Rot", "B", "unclear where"),
@@ -302,6 +308,12 @@ def test_a_last_option_that_may_run_on_is_not_cut(more):
     question = read(row(text, "C")).question
 
     assert (question.text, question.options, question.answers) == (text, ("A", "B", "C"), ("C",))
+
+
+def test_an_instruction_on_the_last_options_line_stays_in_the_question():
+    question = read(row(f"{LINES} 请只回答字母", "C")).question
+
+    assert (question.text, question.options) == (f"{LINES} 请只回答字母", ("A", "B", "C"))
 
 
 def test_a_key_that_may_be_an_order_is_never_scored_as_a_set():

@@ -26,6 +26,9 @@ from cabbage_ingest.lengths import SHORT_WORDS, is_a_sentence, words_in
 from cabbage_ingest.option_texts import like_species
 
 _WRAPPING = re.compile(r"</?\w+>|\\\w+|[{}$]")  # tags, and LaTeX such as \boxed{2}
+_ANNOUNCES = re.compile(
+    r"\D[:\uff1a] ?\Z|[\u2e80-\ud7ff]\Z"
+)  # a colon, or a word in Chinese, Japanese or Korean
 _SETTLE = "set the row's `type` (or --type) to `choice` if these are its options, and to `short` if not"
 
 
@@ -151,9 +154,20 @@ def _places_in_a_phrase(answers: list[str], listed: LabelledList) -> list[int]:
         return []
     letters = chosen_letters(key, listed.items, several=True) or ""
     # Only labels count here, so the key must say the same of options that it can't quote.
-    if letters != chosen_letters(key, [f"item{place}" for place in range(count)], several=True):
+    if letters != _letters_in(key, count):
         return []
-    return [LETTERS.index(letter) for letter in letters] if len(letters) < count else []
+    places = [LETTERS.index(letter) for letter in letters] if len(letters) < count else []
+    # A letter after other words may be a symbol, as in "Boron (B)", unless those words are its item.
+    first, *others = _WRAPPING.sub(" ", key).split() or [""]
+    is_plain = not others or first.strip("()[]*.,:") in set(letters)
+    return places if is_plain or all(listed.items[place] in key for place in places) else []
+
+
+def _letters_in(key: str, count: int) -> str:
+    """Return the letters that a key chooses among so many options, none of which it quotes."""
+    return (
+        chosen_letters(key, [f"item{place}" for place in range(min(count, len(LETTERS)))], several=True) or ""
+    )
 
 
 def _labels_choose(
@@ -181,7 +195,11 @@ def _labels_choose(
     if len(places) > 1 or not answers[0].replace(".0", "").isdecimal():
         return True
     # As an open question, the row is right whether its number is an amount or a label.
-    if evidence().zeros or any(with_text(label, listed.items) for label in listed.labels):
+    if (
+        evidence().zeros
+        or not listed.is_clear
+        or any(with_text(label, listed.items) for label in listed.labels)
+    ):
         raise _in_doubt(answers, listed, "may be an amount, or name an item of")
     return False
 
@@ -217,7 +235,9 @@ def _may_name_an_item(answers: list[str], listed: LabelledList) -> bool:
     """Whether a key has the look of a label or position, though it is none of the list's labels."""
     count, marks = len(listed.items), marks_in(",".join(answers))
     key = _WRAPPING.sub(" ", ", ".join(answers)).strip()
-    if _places_named([key], listed) or _starts_with_a_label(key, listed):
+    if _places_named([key.replace(" or ", ",")], listed) or _has_a_label(key, listed):
+        return True
+    if with_text(" ".join(label_words(key)), listed.items):  # "The answer is Thrips"
         return True
     if listed.is_numbered:
         return len(marks) == 1 and marks[0] in LETTERS[:count]
@@ -229,12 +249,18 @@ def _may_name_an_item(answers: list[str], listed: LabelledList) -> bool:
     return is_mislabelled or (bool(words) and near.issuperset(words))
 
 
-def _starts_with_a_label(key: str, listed: LabelledList) -> bool:
-    """Whether a short key starts as "2. Thrip" does, unlike "A fungus", "2 - 3 days" or "a) Lime b) May"."""
-    label, rest = without_label(key)
-    if label not in listed.alphabet[: len(listed.items)] or key.startswith(f"{label} ") or rest[:1].isdigit():
+def _has_a_label(key: str, listed: LabelledList) -> bool:
+    """Whether a short key starts or ends with a label, as "2. Thrip" and "选乙" do, but not "2 - 3 days"."""
+    if is_a_sentence(key) or labelled_lists(key):
         return False
-    return not (is_a_sentence(key) or labelled_lists(key))
+    labels = listed.alphabet[: len(listed.items)]
+    label, rest = without_label(key)
+    if label in labels and not (key.startswith(f"{label} ") or rest[:1].isdigit()):
+        return True
+    for letter, label in zip(LETTERS, labels, strict=False):
+        if listed.alphabet != LATIN and key.endswith(label) and _ANNOUNCES.search(key.removesuffix(label)):
+            return bool(_letters_in(key.removesuffix(label) + letter, len(labels)))
+    return listed.alphabet == LATIN and bool(_letters_in(key, len(labels) + 2))
 
 
 def _choice(question: str, answers: list[str], places: list[int], listed: LabelledList) -> InlineChoice:

@@ -271,7 +271,7 @@ def _cut(text: str, marks: list[_Mark], alphabet: Alphabet, is_clear: bool) -> L
     is_clear = is_clear and not (is_code or any(_holds_a_label(part, marks[0]) for part in parts))
     is_clear = is_clear and all(items) and not _skips_a_label(alphabet[len(items) :], marks, last, after)
     is_clear = is_clear and not _stands_in_columns(items, alphabet[len(items) :], marks[0])
-    labels, may_run_on = [mark.typed for mark in marks], is_inline and _may_run_on(items)
+    labels, may_run_on = [mark.typed for mark in marks], _may_run_on(items, is_inline)
     return LabelledList(alphabet, labels, items, before, after, is_prose, is_clear, may_run_on)
 
 
@@ -314,11 +314,15 @@ def _start_of_an_instruction(item: str, others: list[str]) -> int | None:
     return starts[0] if hint and hint.start() > starts[0] else None
 
 
-def _may_run_on(items: list[str]) -> bool:
+def _may_run_on(items: list[str], is_inline: bool) -> bool:
     """Whether the last item is so unlike the others that more of the question may follow it unmarked."""
     *others, last = items
     if words_in(last) <= _WORDS_OF_A_POINTER and points_at_others(last):
         return False
+    if not is_inline:  # a line of its own ends an item, unless an instruction follows its first word
+        return bool(_HOW_TO_ANSWER.search(last.partition(" ")[2])) and not any(
+            map(_HOW_TO_ANSWER.search, others)
+        )
     if words_in(last) > 1.5 * max(map(words_in, others)) + 1:
         return True
     return any(sign.search(last) and not any(map(sign.search, others)) for sign in _SIGNS_OF_MORE)
