@@ -163,6 +163,109 @@ def test_questions_whose_order_matters_or_may_matter_keep_it(text, options):
     assert keeps_its_order(*each(options), text=text)
 
 
+POINTING_TEXTS = """
+Of options A and B, which is a fungus? | Option A is a fungus. Which other option is one too?
+Which is best? Choose D if you are not sure. | Which is a fungus? If unsure, answer (d).
+Which of the first two options is fungal? | Pick the last option if none fits. | Is option 2 a fungus?
+Option a is a fungus. Which other is too? | What does plot B have that plot A lacks?
+Of A and B, which is worse?
+Which of (a) and (b) is a fungus? | Choose 4 if you are not sure. | Which of the first two is a fungus?
+Entre las opciones A y B, ¿cuál es un hongo? | Wählen Sie Antwort D, wenn Sie unsicher sind.
+选项A是真菌，还有哪个是？ | A选项是真菌，还有哪个是？ | Вариант Б является грибом. Какой ещё?
+OF OPTIONS A AND B, WHICH IS A FUNGUS? | O'r dewisiadau A a B, pa un sy'n ffwng?
+"""
+
+
+@pytest.mark.parametrize("text", each(POINTING_TEXTS))
+def test_a_question_that_points_at_its_options_keeps_the_stored_order(text):
+    options = (*DISEASES, "Mites")
+
+    assert keeps_its_order(*options, text=text)
+    assert changes_meaning(question(*options, text=text), options[::-1])
+
+
+def test_a_context_or_preamble_that_points_at_an_option_keeps_the_stored_order():
+    for field in ("context", "preamble"):
+        asked = question(*DISEASES, "Unsure").model_copy(update={field: "Choose D if you are not sure."})
+
+        assert {shown_options(asked, seed, 1) for seed in range(8)} == {asked.options}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "What ails plot B?",
+        "Apart from A, which is a fungus?",
+        "Plot A is wet and plot B dry. What ails plot A?",
+    ],
+)
+def test_letters_that_may_be_labels_keep_the_order_but_spoil_no_recorded_answer(text):
+    options = (*DISEASES, "Mites")
+
+    assert keeps_its_order(*options, text=text)
+    assert not changes_meaning(question(*options, text=text), options[::-1])
+
+
+LEANING = """
+As above, but split in two | Same, but split in two | The same plus potash | Same rate but in spring | Ditto
+As above in spring | The above with lime | Like the previous one, but later | Wie oben, aber im Herbst
+Lo mismo, pero en dos veces | Comme ci-dessus, mais au printemps | То же, но весной
+Same dose split in two | As before, but in spring | Like the first, but later | Half of each | 两种肥料混合
+None of the avobe
+A mix of the two | Mix the two products | Una mezcla de los dos | Both fertilisers | Neither product
+Ambos fertilizantes | Beide Dünger | Apply both | All three fertilisers | Ningunha das anteriores
+Non of the above | All of the abov | All of the abvoe | Non of the abov | Noneof theabove | Al of these
+Ninguna de las anterioes | Kiene der genannten | NOTA | AOTA | N.O.T.A.
+"""
+
+
+@pytest.mark.parametrize("option", each(LEANING))
+def test_an_option_that_leans_on_earlier_ones_keeps_the_stored_order(option):
+    options = ("Urea", "DAP", option, "Lime")
+
+    assert keeps_its_order(*options)
+    assert changes_meaning(question(*options), options[::-1])
+
+
+def test_a_closing_option_in_a_language_that_is_like_a_listed_one_stays_last():
+    options = ("Ferruxe", "Carbón", "Mildeu", "Ningunha das anteriores")
+
+    assert keeps_its_order(*options, text="Cal destas enfermidades é causada por un fungo?")
+
+
+ORDINARY_TEXTS = """
+A farmer sees spots. A week later they spread. What is it? | Which crop is rich in vitamin A?
+Which disease lowers vitamins A, C and D? | What lives in the A and B horizons?
+What looks like B deficiency?
+What follows a lack of N, P or B? | Which thrives at 25 C and a high C:N ratio?
+Which is a fungus? C | What is seen (Fig. 1, B and C)? | What does 2,4-D fail to cure?
+Which is a fungus? Answer A, B, C or D. | Which is a fungus? Choose one of the options A-D.
+What raises soil organic C? | What strikes in the first two weeks?
+Choose a more likely cause. | Choose 2 options. | What is the first choice of A. solani researchers?
+What Is A Fungal Disease? | WHICH IS A FUNGUS? | Which is the best answer a farmer can give?
+A doença da folha é qual? | ¿A qué se debe la mancha? | В каком случае желтеют листья?
+缺乏维生素A和维生素D会怎样
+"""
+ORDINARY_OPTIONS = """
+The same | Same as the control | Both roots and leaves | Split in two | At the two-leaf stage
+Medium and above
+As needed, but early | Above 30 °C, but dry | Water from above, early | In the previous season, before sowing
+All of the grove | As previous crops allow
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "last"),
+    [(text, "Mites") for text in each(ORDINARY_TEXTS)]
+    + [("Which?", last) for last in each(ORDINARY_OPTIONS)],
+)
+def test_words_and_letters_that_point_at_no_option_leave_the_shuffle_on(text, last):
+    asked = question(*DISEASES, last, text=text)
+
+    assert {shown_options(asked, 0, repeat)[-1] for repeat in range(1, 5)} == set(asked.options)
+    assert not changes_meaning(asked, asked.options[::-1])
+
+
 def test_every_question_of_the_case_file_keeps_its_meaning(lab):
     source = Path(__file__).parents[1] / "cases" / "shuffle.jsonl"
     rows = [json.loads(line) for line in source.read_text().splitlines()]

@@ -60,6 +60,13 @@ def lists_its_options(text: str, options: Sequence[str]) -> bool:
     return sum(map(bool, labelled)) > 1
 
 
+def place_of(word: Word, count: int) -> int | None:
+    """Return the place among `count` options of the one that a letter or number would be the label of."""
+    number = _number(word) if word.text.isdecimal() else None
+    place = _PLACES.get(word.text.casefold(), count) if number is None else number - 1
+    return place if 0 <= place < count else None
+
+
 def _are_letters(options: Options) -> bool:
     """Shown as `A. C`, an option makes the reply `C` mean two things. A lone B beside N and K is boron."""
     symbols = [words[0].text for words in options if len(words) == 1 and len(words[0].text) <= 2]

@@ -1,16 +1,32 @@
 """Options that speak of the others in words: "all of the above" and "the former", in any language."""
 
+import re
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from statistics import median
 
-from cabbage_ingest.pointers.words import Word, known_scripts
+from cabbage_ingest.pointers.words import Word, known_scripts, respelled, words_of
 
 _POINTING = ("all", "above", "place", "about")
 _WITHOUT_CONTENT = (*_POINTING, "aforesaid", "filler")
+_EARLIER = ("above", "place", "before")
 _MOST_CONTENT_WORDS = 2  # "all of the methods described above" has two
 _SHARED_SCRIPTS = ("LATIN", "CYRILLIC", "ARABIC", "DEVANAGARI")  # each serves many languages
 _FEWEST_WORDS_OF_A_LANGUAGE = 4
 _SHORTEST_TELLING_WORD = 3  # shorter ones mean something in most languages
+_CLAUSE_END = re.compile(r"[,;:(+\u2013\u2014\uff0c\uff1b]| - ")
+_ABBREVIATION = re.compile(r"\W*(?:[NA]\.?O\.?T\.?A|[NT]\.?[DR]\.?A)\W*", re.IGNORECASE)
+_THE_TWO = re.compile(
+    r"\b(?:the|these|those|l[oa]s|[ldc]es|d?[oa]s|dei|del?le|de) (?:two|three|dos|deux|dois|duas|due|twee)"
+    r"(?: [^\W\d]+)?\W*$|\bof each\W*$|^[这這]?[两兩][种種].{0,4}[混都均]",
+    re.IGNORECASE,
+)
+_CONJUNCTIONS = frozenset(
+    ("and", "or", "nor", "y", "e", "o", "ou", "et", "und", "oder", "en", "и", "или", "і", "और")  # noqa: RUF001
+)
+_USUAL_CLOSERS = ("noneoftheabove", "alloftheabove", "bothoftheabove", "noneofthese", "allofthese")
+_ALIKE = 0.85  # a slip or two in a dozen letters
+_MOST_WORDS_OF_A_CLOSER = 6
 
 
 def covers_the_others(words: Sequence[Word]) -> bool:
@@ -26,6 +42,63 @@ def covers_the_others(words: Sequence[Word]) -> bool:
         is_symbol = all(word.text.isascii() and len(word.text) < _SHORTEST_TELLING_WORD for word in words)
         if not content and not is_symbol and ("all" in roles or ("above" in roles and len(words) > 1)):
             return True
+    return False
+
+
+def may_cover_the_others(option: str, words: Sequence[Word]) -> bool:
+    """Return whether an option is like "both fertilisers", or a shortened or mistyped "none of the above"."""
+    if _ABBREVIATION.fullmatch(option) or _THE_TWO.search(option):
+        return True
+    if not words or len(words) > _MOST_WORDS_OF_A_CLOSER:
+        return False
+    spelled = [word.text.casefold() for word in words]
+    # "Both roots and leaves" names its own two things, and "medium and above" is a range.
+    if not _CONJUNCTIONS.isdisjoint(spelled) or "&" in option:
+        return False
+    if words[0].has("pair") or (words[0].has("all") and spelled[1:2] in (["three"], ["four"])):
+        return True
+    unknown = [word for word in words if not word.has(*_WITHOUT_CONTENT)]
+    if len(words) > 1 and words[-1].has("pair") and len(unknown) <= 1:
+        return True
+    # A language that has no list may share this word with one that has, as Galician does.
+    if len(words) > 2 and words[-1].has("above") and unknown in ([], [words[0]]) and words[0].script:
+        return True
+    if get_close_matches("".join(spelled), _USUAL_CLOSERS, 1, _ALIKE):
+        return True
+    if len(unknown) != 1 or len(words) < 3:
+        return False
+    languages = {language for word in words for language, role in word.roles if role in _POINTING}
+    mended = [respelled(word, languages, ("all", "above")) if word in unknown else word for word in words]
+    return any({"all", "above"} <= roles and not content for roles, content in _readings(mended))
+
+
+def builds_on_another(option: str) -> bool:
+    """Return whether an option starts from an earlier one, as "Same, but split in two" and "As above" do."""
+    first, *rest = _CLAUSE_END.split(option, maxsplit=1)
+    words = words_of(first)
+    end = next((at for at, word in enumerate(words) if at and word.has("but")), len(words))
+    opening, goes_on = words[:end], bool(rest) or end < len(words)
+    if any(word.has("all") for word in opening):
+        return False
+    content = [word for word in opening if not word.has("filler", "same", "like", "option", *_EARLIER)]
+    if any(word.has("same") for word in opening) and len(content) <= 1 and goes_on:
+        return True
+    # "Same dose split in two" doesn't say what it is the same as.
+    if len(opening) > 3 and opening[0].has("same") and not any(word.has("like") for word in opening):
+        return True
+    if option.strip(" .").casefold() in ("ditto", "idem"):
+        return True
+    # What follows "as above" needs no comma, unless it is a noun, as in "as previous years".
+    for at, word in enumerate(opening):
+        if word in content:
+            break
+        if (
+            at
+            and word.has(*_EARLIER)
+            and all(each.has("filler", "option") for each in opening[at + 1 : at + 2])
+        ):
+            is_comparison = any(each.has("like", "same") for each in opening[:at])
+            return is_comparison or (goes_on and not content and word.has("above"))
     return False
 
 

@@ -5,13 +5,16 @@ import re
 import tomllib
 import unicodedata
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cache, lru_cache
 from itertools import groupby
 from pathlib import Path
 
 _UNSPACED = ("CJK", "THAI")
 _LETTERS_IN_AN_UNSPACED_WORD = 3
+_ALIKE = 0.75  # one slip in four letters
 # Accents of Latin, Greek and Cyrillic, and Arabic's vowel marks. Indic vowel signs are letters, and stay.
 _ACCENT = re.compile("[\u0300-\u036f\u064b-\u065f]")
 _UNDOTTED = str.maketrans("ıłđøɗё", "ildodе")
@@ -47,6 +50,19 @@ def words_of(text: str) -> list[Word]:
             if script:
                 words += (_word(piece, script) for piece in _pieces("".join(run), script))
     return words
+
+
+def respelled(word: Word, languages: Collection[str], roles: tuple[str, ...]) -> Word:
+    """Return the word with one of those roles that a word may be a slip for, or else the word itself."""
+    listed = [each for language in sorted(languages) for each in _listed(language, roles)]
+    nearest = get_close_matches(word.text.casefold(), listed, 1, _ALIKE)
+    return _word(nearest[0], word.script) if nearest else word
+
+
+@cache
+def _listed(language: str, roles: tuple[str, ...]) -> list[str]:
+    wanted = {(language, role) for role in roles}
+    return [word.rstrip("*") for word, known in _vocabulary().items() if known & wanted]
 
 
 @cache
