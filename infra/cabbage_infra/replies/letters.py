@@ -22,6 +22,7 @@ _DEEPEST = 6
 _LONGEST_OPTION = 200
 _LABEL = pattern(rf"\W*(?:\w+ ){{0,2}}{ANSWER}(?: {RIGHT})? ?:")
 _CONCLUDED = pattern(rf"^\W*$|{THEREFORE}")
+_OR_SOMETHING_ELSE = re.compile(r" or \w")
 _REASON = pattern(BECAUSE)
 
 
@@ -146,6 +147,8 @@ class _Reply:
 
     def _is_hedged(self, statement: Naming) -> bool:
         """Say whether its sentence goes on to name another option, other than to deny it or give a reason."""
+        if _OR_SOMETHING_ELSE.match(statement.after):
+            return True
         beside = [naming for naming in self._namings if naming.sentence == statement.sentence]
         place = beside.index(statement)
         if self._follows_or(statement) and self._is_rival(beside[place - 1], statement):

@@ -56,8 +56,8 @@ _PRAISE = pattern(
 # Most short words are verbs such as "is" or articles, in any language. These few lead to a nutrient instead.
 _LEADS_TO_A_THING = r"(?i:in|of|for|has|add|use|low|de|du|di|von|mit|con|com)"
 _PUT_FORWARD = pattern(
-    rf"(?:^|[^\w\s]|[^\x00-\u024f\u1e00-\u1eff]|\b(?!{_LEADS_TO_A_THING}\b)\w{{1,3}}"
-    rf"|{COPULA}|{OPTION}|{RIGHT}|{THEREFORE}|{OR}|(?i:\bthink|\bsay|ly))\s*$"
+    rf"(?:^|[^\w\s]|[^\x00-\u024f\u1e00-\u1eff]|\b(?!{_LEADS_TO_A_THING}\b|{OR})[a-zà-ÿ]{{1,3}}"
+    rf"|{COPULA}|{OPTION}|{RIGHT}|{THEREFORE}|^\W*(?:{OR}\W*)+|(?i:\bthink|\bsay|ly))\s*$"
 )
 _LEADS_TO_TEXT = pattern(rf"(?:\b(?:by|of|from|with|has|shows?)|{THEREFORE}),? ?$")
 _ABSENCE = re.compile(r"(?i)\b(?:no|free|without|absen\w+)\b[^,]*$")
