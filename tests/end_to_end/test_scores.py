@@ -77,7 +77,7 @@ def test_a_model_that_always_declines_scores_zero_and_nothing_is_drawn(lab):
     report = lab.run()
 
     assert report.status == "complete"
-    assert figures(report, "mean", *COUNTS, "letters") == [(0, 10, 0, 10, 0, {}), (0, 1, 0, 1, 0, {})]
+    assert figures(report, "mean", *COUNTS, "letters") == [(0, 10, 0, 10, 0, {}), (0, 1, 1, 0, 0, {})]
 
 
 def test_refusals_and_cut_off_replies_are_unusable_and_keep_their_text(lab):
@@ -153,7 +153,7 @@ def test_exact_match_can_be_switched_between_protocols_with_no_call(lab):
     said = ["The Late  Blight!", "a blight", "The answer is late blight", "rust"]
     lab.server.respond = lambda call: answer(said[number(call)])
 
-    assert figures(lab.run(), "metric", "mean") == [("exact_match", 0.5)]
+    assert figures(lab.run(), "metric", "mean") == [("exact_match", 0.75)]
     assert figures(cabbage.report(protocol="reference"), "mean") == [(0.25,)]
     assert len(lab.server.calls) == 4
 

@@ -135,8 +135,9 @@ def test_lacking_verdicts_change_no_cost_and_accepting_them_is_said(lab, page):
     _, address = serve(lab)
 
     page.goto(f"{address}runs/{lacking.run}")
-    row = page.locator("table.board tbody.apart").inner_text()
-    assert "6 answers" in row and "$1.00" in row and "accepted" not in row
+    # The judge that finished gives it an overall score, so it is not set apart.
+    row = "\n".join(page.locator("table.board tbody").all_inner_texts())
+    assert "6 answers" in row and "$1.00" in row and "3 missing" in row and "accepted" not in row
     page.goto(f"{address}runs/{accepted.run}")
     counts = page.locator("table.board thead small", has_text="questions").all_inner_texts()
     assert counts == ["6 questions", "3 questions"]

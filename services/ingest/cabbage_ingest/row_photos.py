@@ -27,7 +27,9 @@ Photo = str | Embedded
 
 _PHOTO_IN_TEXT = re.compile(
     r"!\[[^\]\n]{0,300}\]\(\s*<?(?P<markdown>[^()<>\"\n]++)>?\s*(?:\"[^\"\n]{0,300}\")?\)"
-    r"|<(?:img|image)\b[^<>]{0,300}?\bsrc=[\"']?(?P<html>[^\"'<>]+?)(?:[\"'][^<>]{0,300}|\s*/?)>"
+    # Without quotes, a source ends at a space, and has to look like a file's name.
+    r"|<(?:img|image)\b[^<>]{0,300}?\bsrc=[\"']?"
+    r"(?P<html>(?<=[\"'])[^\"'<>]++|[^\s\"'<>]+\.\w{2,5}\b)[^<>]{0,300}>"
     r"|<(?P<tag>img|image)>(?P<between>[^<>\n]++)</(?P=tag)>"
     r"|[\[<](?:image|img|photo): ?(?P<noted>[^\]<>\n]{1,300}\.(?:jpe?g|png|webp|tiff?|heic))[\]>]"
     r"|\\includegraphics(?:\[[^\]]{0,100}\])?\{(?P<latex>[^{}\n]++)\}"

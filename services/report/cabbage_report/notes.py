@@ -134,7 +134,8 @@ def _other_scorer(view: View) -> Iterator[str]:
 
 def _why_missing(connection: Connection, view: View) -> Iterator[str]:
     run, spec = view.run, view.spec
-    halted = halts_of(connection, run)
+    halted, failed = halts_of(connection, run), failures_of(connection, run)
+    spoilt = sum(count for _, _, cause, count, _ in failed if cause == "bad_shuffle")
     # The cap stops every model, for one reason.
     if capped := [halt.message for halt in halted if halt.cause == "cost_cap"]:
         yield f"The run is paused at --max-cost. {capped[0]}"
@@ -148,11 +149,11 @@ def _why_missing(connection: Connection, view: View) -> Iterator[str]:
     elif (
         spec.answers_from
         and not (spec.imported or spec.study)
-        and _answer_count(connection, run) < spec.planned_answers
+        and _answer_count(connection, run) + spoilt < spec.planned_answers
     ):
-        yield f"This run has only the answers of run {spec.answers_from}, and asks for no others."
+        yield f"This run asks for no answers. To get them, finish run {spec.answers_from} and start from it."
 
-    for model, judge, cause, count, message in failures_of(connection, run):
+    for model, judge, cause, count, message in failed:
         what = f"verdicts from {judge}" if judge else "answers"
         why = f" ({cause_in_words(cause)}): {message}"
         yield f"{model} lacks {count} of its {what}{_NOT_GIVEN if cause == 'not_given' else why}"
