@@ -2,6 +2,7 @@
 
 import asyncio
 from itertools import combinations
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from cabbage_contracts.base import digest
 from cabbage_contracts.questions import Image, Question
 from cabbage_contracts.runs import PlannedQuestion
+from cabbage_ingest.cluster_column import cluster_of
 from cabbage_ingest.clusters import staged_clusters, stored_clusters
 from tests.building.identifying import build, photo
 from tests.support.planted import choice_rows, choose, number
@@ -57,9 +59,10 @@ def test_names_photos_and_prompts_join_through_chains():
     [
         lambda n: ["chart"],
         lambda n: ["chart", "logo"],
-        lambda n: [f"chart {n % 3}"],
-        lambda n: [f"chart {n % 10}", "logo"],
-        lambda n: ["chart"] if n < 8 else [],
+        lambda n: ["chart"] if n % 3 == 0 else [],
+        lambda n: ["chart"] if n < 50 else [],
+        lambda n: ["chart", "logo"] if n % 3 == 0 else ["logo"],
+        lambda n: [name for name, shown in (("chart", n < 60), ("map", n >= 40)) if shown],
         lambda n: [f"back of {n}", "chart"],
     ],
 )
@@ -115,8 +118,82 @@ def test_questions_about_one_photo_or_one_set_of_photos_are_one_cluster(views):
     assert set(of_views(views)) == {0}
 
 
-def test_a_plant_shown_whole_beside_each_of_its_organs_is_one_cluster():
-    assert of_views([f"plant {n // 5}", n] for n in range(60)) == [n - n % 5 for n in range(60)]
+@pytest.mark.parametrize("beside", [[], ["chart"]])
+@pytest.mark.parametrize(
+    "sizes",
+    [[5] * 12, [8] * 10, [25] * 4, [30] * 3, [40, *[10] * 6], [30, *[2] * 35], [60, 20, 20], [8, *[1] * 92]],
+)
+def test_a_plant_shown_whole_beside_each_of_its_close_ups_is_one_cluster(sizes, beside):
+    plants = [plant for plant, size in enumerate(sizes) for _ in range(size)]
+
+    assert of_views([f"plant {plant}", n, *beside] for n, plant in enumerate(plants)) == partition(plants)
+
+
+def test_two_images_that_split_a_task_between_them_are_subjects():
+    assert of_views([f"plant {n % 2}", n] for n in range(80)) == [0, 1] * 40
+
+
+def test_a_chart_beside_half_of_the_plants_leaves_each_plant_a_cluster():
+    views = [[f"plant {n // 8}", n, *(["chart"] if n < 48 else [])] for n in range(96)]
+
+    assert of_views(views) == [n - n % 8 for n in range(96)]
+
+
+def test_many_questions_about_one_photo_of_a_large_task_are_one_cluster():
+    assert of_views([max(n, 19)] for n in range(200)) == [0] * 20 + list(range(20, 200))
+
+
+def among_photos(n, right, wrong, own=(), label="Image {}", **more):
+    """A question whose options are photos. The right one takes each place in turn."""
+    offered = [*wrong[: n % 4], right, *wrong[n % 4 :]]
+    options = tuple(label.format(len(own) + place) for place in range(1, len(offered) + 1))
+    answers = (options[offered.index(right)],)
+    return question(*own, *offered, text=f"{n}?", type="choice", options=options, answers=answers, **more)
+
+
+@pytest.mark.parametrize("label", ["Image {}", "<image {}>", "The leaf in <image {}>"])
+@pytest.mark.parametrize("pool", [range(100, 300), range(100), range(100, 104)])
+def test_photos_that_are_only_wrong_options_join_nothing(pool, label):
+    wrong = [Random(n).sample([each for each in pool if each != n // 2], 3) for n in range(100)]
+
+    rows = [among_photos(n, n // 2, wrong[n], label=label) for n in range(100)]
+
+    assert numbers(quiz=rows) == [n - n % 2 for n in range(100)]
+
+
+def test_questions_that_choose_among_the_same_photos_are_one_cluster():
+    rows = [
+        among_photos(n, n, [each for each in range(n - n % 4, n - n % 4 + 4) if each != n]) for n in range(40)
+    ]
+
+    assert numbers(quiz=rows) == [n - n % 4 for n in range(40)]
+
+
+def test_a_scale_of_photos_that_every_row_chooses_from_joins_nothing():
+    rows = [among_photos(n, "abcd"[n % 4], "abcd".replace("abcd"[n % 4], ""), own=[n]) for n in range(100)]
+
+    assert numbers(quiz=rows) == list(range(100))
+
+
+def test_named_clusters_prevail_over_an_image_in_common_but_not_over_the_same_view():
+    rows = [question(n, f"chart {n % 4}", text=f"{n}?", cluster=str(n)) for n in range(40)]
+    rows.append(question("chart 1", 5, text="Again?", cluster="other"))
+
+    assert numbers(quiz=rows) == [*range(40), 5]
+    assert numbers(quiz=[among_photos(n, "a", [n], cluster=str(n)) for n in range(3)]) == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "cell", ["N/A", "n.a.", "-", "--", "\u2014", "?", "none", "Unknown", "<NA>", "not known"]
+)
+def test_a_placeholder_names_no_cluster(cell):
+    assert cluster_of({"cluster": cell}, None) is None
+    assert cluster_of({"Farm": cell}, "Farm") is None
+
+
+@pytest.mark.parametrize("cell", ["0", "-1", "N", "NA-1", "unknown 2", "Nando"])
+def test_a_name_that_is_like_a_placeholder_is_a_cluster(cell):
+    assert cluster_of({"cluster": cell}, None) == cell
 
 
 def test_one_file_prepared_at_two_sizes_is_one_photo():

@@ -17,6 +17,14 @@ from cabbage_ingest.spelling import CLUSTER, same_name
 _LONGEST = 200
 _COLUMNS_SHOWN = 30
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+# What people and programs write in place of a value, once its punctuation is gone: "-" leaves nothing.
+_PUNCTUATION = re.compile(r"[\s_.,/\\?!#*()<>\[\]'\"\u2010-\u2015\u2212\uff0d\uff1f-]+")
+_PLACEHOLDER = re.compile(
+    r"|na|nan|nd|nil|null|none|missing|blank|empty|tbd|unk|no(?:data|value|cluster|group)"
+    r"|(?:un|not)(?:known|specified|assigned|defined|recorded|available|applicable|given|set)"
+    r"|desconocid[oa]|desconhecid[oa]|inconnue?|unbekannt|ningun[oa]|nenhuma?|aucune?|keine?|нет|неизвестно"
+    r"|无|無|未知|不明|不详|なし"
+)
 
 
 def cluster_of(record: Record, column: str | None) -> str | None:
@@ -27,6 +35,8 @@ def cluster_of(record: Record, column: str | None) -> str | None:
     if value is ABSENT or is_empty(value):
         return None
     text = _as_text(value)
+    if _PLACEHOLDER.fullmatch(_PUNCTUATION.sub("", text).casefold()):
+        return None
     return text if len(text) <= _LONGEST else digest(text)[:24]
 
 
