@@ -32,6 +32,7 @@ def matches(key, answer, text="?"):
         ("120 kg/ha", "120kg / ha"),
         ("120 kg/ha", "120 Kg per ha"),
         ("120 kg/ha", "$120\\,\\text{kg/ha}$"),
+        ("120 kg/ha", "120 kg ha⁻¹"),
         ("5 mL", "5 ml"),
         ("5 t ha-1", "5 t ha⁻¹"),
         ("25 °C", "25℃"),

@@ -41,7 +41,7 @@ CONTRADICTORY, EMPTY = "⁈", "⁇"
 _AS_LETTERS = str.maketrans(BARE + SET_OFF + ENCLOSED + BY_TEXT + CONTRADICTORY + EMPTY, LETTERS * 4 + "??")
 _YES_OR_NO = pattern(f"{YES}|{NO}")
 _BRACKETED = re.compile(
-    r"(?<![A-Za-z\d])[(\[{]{1,3} ?([A-Za-z]) ?[)\]}]{1,3}|\"([A-Z])\"|(?<!\w)'([A-Z])'(?!\w)"
+    r"(?<![A-Za-z\d])[(\[{]{1,3} ?([A-Za-z]) ?[)\]}]{1,3}|\"([A-Za-z])\"|(?<!\w)'([A-Z])'(?!\w)"
 )
 # A small letter is a mention only where it could be nothing else.
 _SMALL_LETTERS = pattern(
@@ -60,7 +60,7 @@ _CAPITAL = pattern(
     # A nutrient, as in "B deficiency"
     r"|\b[BCKNPS] (?:defici|toxic|fertil))"
     rf"|(?<![{SPACED}\d_])(?<![{SPACED}\d]['-])(?P<letter>[A-Z])"
-    rf"(?![{SPACED}\d_+]|'[aeiouhéè]|-[a-z\d]|\.[A-Z]\.)"
+    rf"(?![{SPACED}\d_+]|'[aeiouhéè]|-[a-z\d]|\.[A-Za-z]\.)"
 )
 _RANGE = re.compile(r"(?<![\w-])([A-Y])(?:[-~]| to | through )([B-Z])(?![\w-])")
 _LETTER = f"[{BARE}{SET_OFF}]"

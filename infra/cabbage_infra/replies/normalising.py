@@ -29,6 +29,7 @@ _SPELLINGS = tuple(
         (r"(?<=[^\W\d])\^|\^(?=[+-](?!\d))", ""),
         (r"(?<=\d) +x +10\^(?=[+-]?\d)", "e"),
         (r"(?<=[^\W\d])_(?=\d)", ""),
+        (r"[ ·](ha|ac|kg|g|[lL]|m|yr|d|h|s)-1\b", r"/\1"),
         (r"^\+(?=[\d.])", ""),
         # A hyphen joins two things, and a sign stands before a number or after a name.
         (
