@@ -25,6 +25,7 @@ _CONJUNCTIONS = frozenset(
     ("and", "or", "nor", "y", "e", "o", "ou", "et", "und", "oder", "en", "и", "или", "і", "और")  # noqa: RUF001
 )
 _USUAL_CLOSERS = ("noneoftheabove", "alloftheabove", "bothoftheabove", "noneofthese", "allofthese")
+_NOT_IN_A_CLOSER = re.compile(f"[^{''.join(_USUAL_CLOSERS)}]")
 _ALIKE = 0.85  # a slip or two in a dozen letters
 _MOST_WORDS_OF_A_CLOSER = 6
 
@@ -63,13 +64,19 @@ def may_cover_the_others(option: str, words: Sequence[Word]) -> bool:
     # A language that has no list may share this word with one that has, as Galician does.
     if len(words) > 2 and words[-1].has("above") and unknown in ([], [words[0]]) and words[0].script:
         return True
-    if get_close_matches("".join(spelled), _USUAL_CLOSERS, 1, _ALIKE):
+    if _is_like_a_closer("".join(spelled)):
         return True
     if len(unknown) != 1 or len(words) < 3:
         return False
     languages = {language for word in words for language, role in word.roles if role in _POINTING}
     mended = [respelled(word, languages, ("all", "above")) if word in unknown else word for word in words]
     return any({"all", "above"} <= roles and not content for roles, content in _readings(mended))
+
+
+def _is_like_a_closer(letters: str) -> bool:
+    # Comparing is slow, and pointless where over a third of the letters are in no closer.
+    foreign = len(_NOT_IN_A_CLOSER.findall(letters))
+    return 3 * foreign <= len(letters) and bool(get_close_matches(letters, _USUAL_CLOSERS, 1, _ALIKE))
 
 
 def builds_on_another(option: str) -> bool:

@@ -25,6 +25,9 @@ _COMPOUND = re.compile(
     r"(\d+(?:[.:/~–-]\d+)+|(?<![A-Za-z])[A-Za-z]*\d[A-Za-z\d]*|[°º] ?[CF]"
     r"|(?<![^\W\d])(?:[A-Z](?:\. ?(?=[a-z]{4})|-(?=[A-Za-z]{2}))|[cdCD]['’](?=\w)))"
 )
+# Most text has nothing that needs that care.
+_PLAIN_WORDS = re.compile(r"[A-Za-z\d ,?]*", re.ASCII)
+_PLAIN_WORD = re.compile(r"[A-Za-z\d]+")
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,15 @@ class Word:
 
     def has(self, *roles: str, language: str | None = None) -> bool:
         """Return whether it has one of those roles, in that language or else in any."""
+        if not self.roles:
+            return False
         return any(role in roles and language in (None, spoken) for spoken, role in self.roles)
 
 
 def words_of(text: str) -> list[Word]:
     """Return the words of a text. One ends where the script changes, as in `AB都对`."""
+    if _PLAIN_WORDS.fullmatch(text):
+        return [_word(word, "LATIN" if word.isalpha() else "") for word in _PLAIN_WORD.findall(text)]
     text = unicodedata.normalize("NFKC", _CIRCLED.sub(r" \g<0> ", text))
     words: list[Word] = []
     for place, part in enumerate(_COMPOUND.split(text)):
