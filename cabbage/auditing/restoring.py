@@ -167,7 +167,7 @@ class _Restoring:
 
     async def _hash_on(self, stream: Stream, subject: str) -> str | None:
         # Most keys are absent, and that is quicker to learn from the end.
-        if not (await self.bus.last_raw(stream, subject))[0]:
+        if not await self.bus.has(stream, subject):
             return None
         with suppress(ValueError, AttributeError):
             return hash_of(json.loads((await self.bus.first_raw(stream, subject))[1]))

@@ -86,6 +86,11 @@ class Bus:
         """Likewise the first, which a large stream takes longer to find."""
         return await self._get(stream, seq=1, next_by_subj=subject)
 
+    async def has(self, stream: Stream, subject: str) -> bool:
+        """Say whether anything is stored on a subject."""
+        sequence, _ = await self.last_raw(stream, subject)
+        return sequence > 0
+
     async def payload_at(self, stream: Stream, sequence: int) -> bytes | None:
         found, payload = await self._get(stream, seq=sequence)
         return payload if found else None

@@ -62,7 +62,7 @@ class Agents:
             return recorded
         self._check_equipped(work.team)
         # A lost index must be found out before any call is paid for, but recorded searches don't need it.
-        if not any([await _has(self.bus, subjects.ANSWERS, subjects.answer(k)) for k in work.earlier_keys]):
+        if not any([await self.bus.has(subjects.ANSWERS, subjects.answer(k)) for k in work.earlier_keys]):
             await self.open_index(work.team)
         images = await images_of(self.blobs, work.case.images)
         given = await _Conference(self, work, work.team, work.case, images).hold(on_step)
@@ -128,7 +128,7 @@ class _Conference:
         bus, key = self.agents.bus, step_key(self.work.key, step)
         inherited = await self._inherited(step, state)
         # Later steps may rest on this answer's own, if the earlier one came with a bundle meanwhile.
-        if inherited and not await _has(bus, subjects.STEPS, subjects.step(key)):
+        if inherited and not await bus.has(subjects.STEPS, subjects.step(key)):
             return inherited
         place = {"key": key, "answer_key": self.work.key, "team": self.work.model.name, "step": step.name}
         heading = place | {"id": f"step:{key}", "run": self.work.attempt.run, "cause": cause}
@@ -219,11 +219,6 @@ class _Conference:
             reply=reply,
             team=outcome,
         )
-
-
-async def _has(bus: Bus, stream: Stream, subject: str) -> bool:
-    sequence, _ = await bus.last_raw(stream, subject)
-    return sequence > 0
 
 
 async def _first_recorded(bus: Bus, stream: Stream, event: E) -> E:

@@ -120,7 +120,7 @@ async def ask_judge(
 
 
 async def is_answered(bus: Bus, key: str) -> bool:
-    return bool((await bus.last_raw(subjects.ANSWERS, subjects.answer(key)))[0])
+    return await bus.has(subjects.ANSWERS, subjects.answer(key))
 
 
 def to_score(attempt: Attempt, slot: Slot, key: str) -> ScoreAnswer:

@@ -45,7 +45,7 @@ async def publish_questions(bus: Bus, spec: RunSpec, staging: Staging) -> None:
 
 async def has_questions(bus: Bus, manifest: Manifest) -> bool:
     last_page = subjects.question_page(manifest.digest, len(manifest.page_starts) - 1)
-    return bool((await bus.last_raw(subjects.QUESTIONS, last_page))[0])
+    return await bus.has(subjects.QUESTIONS, last_page)
 
 
 async def publish_page(bus: Bus, spec: RunSpec, number: int, questions: Sequence[PlannedQuestion]) -> None:
