@@ -109,11 +109,11 @@ def _last_enclosed(text: str, found: list[Enclosure], depth: int) -> str:
     if last.kind == "json":
         return value(last)
     before = text[earlier[-1].end if earlier else 0 : last.start]
-    lead = re.split(r"\n|[.!?] ", before)[-1]
+    lead = sentences.last_sentence(before)
     tail = plain(text[last.end :].partition("\n")[0])
     if earlier and lead == before and len(plain(lead).split()) <= 2 and value(earlier[-1]) != value(last):
         return ""
-    if sentences.is_negative(" ".join(sentences.clause_before(plain(lead)).split()[-4:])):
+    if sentences.is_negative(sentences.words_before_enclosure(plain(lead))):
         return ""
     if sentences.denies_what_precedes(tail.partition(".")[0]) or tail.lstrip(", ").startswith("or "):
         return ""
@@ -144,7 +144,7 @@ def _last_statement(text: str, *, takes_remarks: bool) -> str | None:
 
 def _statement_at(found: re.Match[str]) -> _Statement | None:
     text, is_label = found.string, found["label"] is not None
-    lead = re.split(r"\n|[.!?] ", text[max(found.start() - sentences.REACH, 0) : found.start()])[-1]
+    lead = sentences.last_sentence(text[max(found.start() - sentences.REACH, 0) : found.start()])
     rest = text[found.end() : found.end() + 10 * sentences.REACH]
     value = _VALUE_END.split(rest, maxsplit=1)[0].strip()
     is_comment = not is_label and (_DEMONSTRATIVE.search(lead) or _COMMENT.match(value))

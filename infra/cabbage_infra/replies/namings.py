@@ -98,11 +98,12 @@ class Naming:
 
     @cached_property
     def is_denied(self) -> bool:
-        clause = sentences.clause_before(self.lead)
         if self.is_enclosed:
-            clause = " ".join(clause.split()[-4:])
-        elif self.seeks_the_false and _is_about_its_subject(clause):
-            clause = ""
+            clause = sentences.words_before_enclosure(self.lead)
+        else:
+            clause = sentences.clause_before(self.lead)
+            if self.seeks_the_false and _is_about_its_subject(clause):
+                clause = ""
         after = re.split(_MENTION, self.after, maxsplit=1)
         # In "C not A", the denial is of A.
         denies_next = len(after) > 1 and count_words(after[0]) <= 2

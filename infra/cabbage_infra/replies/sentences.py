@@ -48,6 +48,15 @@ def clause_before(text: str) -> str:
     return _CLAUSE_START.split(text[-REACH:])[-1]
 
 
+def words_before_enclosure(text: str) -> str:
+    """Return the few words that can deny a box or a tag. Earlier ones of its clause are about the photo."""
+    return " ".join(clause_before(text).split()[-4:])
+
+
+def last_sentence(text: str) -> str:
+    return re.split(r"\n|[.!?] ", text)[-1]
+
+
 def is_negative(text: str) -> bool:
     return bool(_NEGATION.search(text))
 
