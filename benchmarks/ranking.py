@@ -11,7 +11,8 @@ from sqlalchemy import text
 
 from cabbage_contracts.values.base import digest
 from cabbage_contracts.values.calls import ModelSpec
-from cabbage_contracts.values.runs import Manifest, RunSpec, TaskPlan
+from cabbage_contracts.values.manifests import Manifest, TaskPlan
+from cabbage_contracts.values.runs import RunSpec
 from cabbage_report.analysis.compare.comparison import compare
 from cabbage_report.results.leaderboard import Scoreboard
 from cabbage_report.store.database import Database

@@ -11,8 +11,9 @@ from sqlalchemy import Connection, Table
 
 from cabbage_contracts.values.base import digest
 from cabbage_contracts.values.calls import ModelSpec
+from cabbage_contracts.values.manifests import Manifest, TaskPlan
 from cabbage_contracts.values.questions import Image, Question
-from cabbage_contracts.values.runs import Criterion, JudgeSpec, Manifest, Rubric, RunSpec, TaskPlan
+from cabbage_contracts.values.runs import Criterion, JudgeSpec, Rubric, RunSpec
 from cabbage_report.store import tables
 from cabbage_report.store.database import Database, insert_new
 from cabbage_report.store.projection import NewRow, cell_rows

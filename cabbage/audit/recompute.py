@@ -20,9 +20,10 @@ from cabbage_contracts.messages.work import AskModel, JudgeAnswer, ScoreAnswer
 from cabbage_contracts.rules.prompts import PROMPT_VERSION, Answerer, answer_work, imported_key
 from cabbage_contracts.rules.question_types import QUESTION_TYPES, Reading, values_of
 from cabbage_contracts.values.base import digest
+from cabbage_contracts.values.manifests import PlannedQuestion
 from cabbage_contracts.values.protocols import SCORER_VERSION
 from cabbage_contracts.values.questions import LETTERS, Question
-from cabbage_contracts.values.runs import Attempt, PlannedQuestion, RunSpec, Slot
+from cabbage_contracts.values.runs import Attempt, RunSpec, Slot
 from cabbage_contracts.values.teams import TEAM_RULES
 from cabbage_infra.audit.members import score_name
 from cabbage_infra.call_errors import CallError

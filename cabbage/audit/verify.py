@@ -28,8 +28,9 @@ from cabbage_contracts.messages import events
 from cabbage_contracts.messages.events import AnswerScored, AttemptEnded, Event, QuestionsIngested, RunPlanned
 from cabbage_contracts.rules.question_types import QUESTION_TYPES
 from cabbage_contracts.values.base import digest
+from cabbage_contracts.values.manifests import PlannedQuestion
 from cabbage_contracts.values.protocols import SCORER_VERSION
-from cabbage_contracts.values.runs import PlannedQuestion, RunSpec, Slot
+from cabbage_contracts.values.runs import RunSpec, Slot
 from cabbage_infra.audit.links import CALLS, images_of, index_parts_of
 from cabbage_infra.audit.members import PLAN, Members, name_of, score_name, spooled
 from cabbage_infra.bus.runs import completes, place_in_life

@@ -126,7 +126,8 @@ def build_procedures(
     **flags: Any,
 ) -> int:
     """Example: cabbage build procedures guides.csv --model openai/MODEL"""
-    from cabbage_infra.llm.providers.registry import check_name, check_ready
+    from cabbage_infra.llm.providers.registry import check_name
+    from cabbage_infra.llm.providers.targets import check_ready
     from cabbage_ingest.api import (
         ProcedureOptions,
         build_procedure_suite,

@@ -23,9 +23,10 @@ from cabbage_contracts.rules.prompts import Answerer, answer_work, under_other_c
 from cabbage_contracts.rules.question_types import QUESTION_TYPES, read_reply
 from cabbage_contracts.values.base import digest
 from cabbage_contracts.values.calls import ModelSpec, Prompt, Reply
+from cabbage_contracts.values.manifests import PlannedQuestion
 from cabbage_contracts.values.protocols import RULES
 from cabbage_contracts.values.questions import Question
-from cabbage_contracts.values.runs import SHARED_POOL, Attempt, JudgeSpec, PlannedQuestion, RunSpec, Slot
+from cabbage_contracts.values.runs import SHARED_POOL, Attempt, JudgeSpec, RunSpec, Slot
 from cabbage_contracts.values.teams import Case, TeamSpec
 from cabbage_infra.blobs.interface import BlobStore
 from cabbage_judge.api import (

@@ -44,7 +44,7 @@ from cabbage_infra.bus.presence import workers_seen
 from cabbage_infra.bus.topology import drop_dead_pools, drop_pool, ensure_lane, ensure_pool
 from cabbage_infra.llm.calls.claims import sweep_claims
 from cabbage_infra.llm.calls.limits import spent_by
-from cabbage_infra.llm.providers.registry import check_ready
+from cabbage_infra.llm.providers.targets import check_ready
 from cabbage_infra.servers.addresses import warn_if_images_are_local
 from cabbage_ingest.api import inquiry_of, store_photos
 

@@ -9,13 +9,8 @@ from cabbage.event_loop import run_briefly
 from cabbage_agents.api import backbone_of
 from cabbage_contracts.errors import InputError
 from cabbage_infra.llm.endpoint import Endpoint
-from cabbage_infra.llm.providers.registry import (
-    PROVIDERS,
-    check_name,
-    check_ready,
-    installed_plugins,
-    package_of,
-)
+from cabbage_infra.llm.providers.registry import PROVIDERS, check_name, installed_plugins, package_of
+from cabbage_infra.llm.providers.targets import check_ready
 from cabbage_runner.api import CALLS, CheckResult, run_checks
 
 

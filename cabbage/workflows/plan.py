@@ -27,7 +27,8 @@ from cabbage_contracts.values.runs import JudgeSpec, RunSpec
 from cabbage_contracts.values.teams import DOCUMENTS, TeamSpec
 from cabbage_infra.audit.seal import status_of
 from cabbage_infra.bus.runs import run_history
-from cabbage_infra.llm.providers.registry import check_name, check_ready, is_in_process
+from cabbage_infra.llm.providers.registry import check_name, is_in_process
+from cabbage_infra.llm.providers.targets import check_ready
 from cabbage_ingest.api import (
     DeploymentLookup,
     PlanOptions,

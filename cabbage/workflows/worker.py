@@ -23,7 +23,8 @@ from cabbage_infra.bus.client import ReconnectingBus, is_away
 from cabbage_infra.bus.connection import RefusedError
 from cabbage_infra.bus.topology import ack_seconds
 from cabbage_infra.home import Home
-from cabbage_infra.llm.providers.registry import CLIENTS, resolve
+from cabbage_infra.llm.providers.registry import CLIENTS
+from cabbage_infra.llm.providers.targets import resolve
 from cabbage_infra.servers.addresses import Addresses, warn_if_images_are_local
 from cabbage_infra.servers.local import worker_servers
 from cabbage_infra.telemetry import Listener, Outcome, WorkItem, listening

@@ -8,6 +8,7 @@ from cabbage_contracts.messages import subjects
 from cabbage_contracts.values.base import Digest, ModelName, Token, WireMessage
 from cabbage_contracts.values.budget import Allowance
 from cabbage_contracts.values.calls import Candidate, Discard, Failure, ModelSpec, Prompt, Reply, Role, Usage
+from cabbage_contracts.values.manifests import PlannedQuestion
 from cabbage_contracts.values.protocols import ANALYSIS_OPENING, Protocol
 from cabbage_contracts.values.ratings import Rating
 from cabbage_contracts.values.rubrics import (
@@ -16,7 +17,7 @@ from cabbage_contracts.values.rubrics import (
     Method as Method,
     optional,
 )
-from cabbage_contracts.values.runs import Attempt, JudgeStyle, Outcome, PlannedQuestion, RunSpec, Slot
+from cabbage_contracts.values.runs import Attempt, JudgeStyle, Outcome, RunSpec, Slot
 from cabbage_contracts.values.teams import DocumentIndex, Passage, TeamOutcome
 
 Unusable = Literal["refused", "cut_off", "unreadable"]

@@ -16,9 +16,10 @@ from cabbage_contracts.rules.aggregations import (
 )
 from cabbage_contracts.rules.registry import Registry
 from cabbage_contracts.rules.verdict_figures import OF_STATEMENTS, rounded_total
+from cabbage_contracts.values.metrics import MetricSpec
 from cabbage_contracts.values.protocols import Protocol
 from cabbage_contracts.values.rubrics import FIVE_POINTS
-from cabbage_contracts.values.runs import MetricSpec, RunSpec
+from cabbage_contracts.values.runs import RunSpec
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ from cabbage_contracts.rules.shuffle import shown_options
 from cabbage_contracts.rules.templates import field_name, fields_of, parse_template, render
 from cabbage_contracts.values.base import digest
 from cabbage_contracts.values.calls import Message, ModelSpec, Prompt, object_schema
+from cabbage_contracts.values.metrics import FIRST_TYPES
 from cabbage_contracts.values.protocols import RULES
 from cabbage_contracts.values.questions import LETTERS, Question
-from cabbage_contracts.values.runs import FIRST_TYPES, Attempt, RunSpec, Slot
+from cabbage_contracts.values.runs import Attempt, RunSpec, Slot
 from cabbage_contracts.values.teams import Case, TeamSpec, day_of
 from cabbage_contracts.values.variants import Material, Prompting
 

@@ -27,9 +27,10 @@ from cabbage_contracts.rules.replies.letters import chosen_letters
 from cabbage_contracts.rules.replies.markup import without_thinking
 from cabbage_contracts.rules.replies.numbers import as_text, number_in
 from cabbage_contracts.values.calls import Reply
+from cabbage_contracts.values.manifests import Manifest
+from cabbage_contracts.values.metrics import FIRST_TYPES, TypeSpec
 from cabbage_contracts.values.protocols import RULES, Protocol
 from cabbage_contracts.values.questions import LETTERS, NAME, Quantity, Question
-from cabbage_contracts.values.runs import FIRST_TYPES, Manifest, TypeSpec
 from cabbage_contracts.values.teams import AnswerKind
 
 _LONGEST_ENUM = 100

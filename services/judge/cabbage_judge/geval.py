@@ -14,10 +14,11 @@ from cabbage_contracts.messages.work import JudgeAnswer
 from cabbage_contracts.rules.question_types import matches_exactly
 from cabbage_contracts.values.base import digest
 from cabbage_contracts.values.calls import ModelSpec, Prompt, Reply
+from cabbage_contracts.values.manifests import PlannedQuestion
 from cabbage_contracts.values.protocols import RULES
 from cabbage_contracts.values.questions import Question
 from cabbage_contracts.values.rubrics import Criterion, CriterionScore, Rubric
-from cabbage_contracts.values.runs import Attempt, JudgeSpec, PlannedQuestion, RunSpec
+from cabbage_contracts.values.runs import Attempt, JudgeSpec, RunSpec
 from cabbage_infra.bus.client import now
 from cabbage_infra.call_errors import CallError
 from cabbage_infra.llm.calls.recorded import RecordedCalls

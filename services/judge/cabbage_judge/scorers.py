@@ -15,8 +15,8 @@ from typing import Any, overload
 from cabbage_contracts.errors import InputError, near_match
 from cabbage_contracts.rules.metrics import METRICS, Metric
 from cabbage_contracts.values.base import digest
+from cabbage_contracts.values.metrics import ScorerSpec
 from cabbage_contracts.values.questions import Question
-from cabbage_contracts.values.runs import ScorerSpec
 
 Function = Callable[..., Any]
 

@@ -11,9 +11,11 @@ from cabbage_contracts.messages.events import AnswerGiven, AnswerScored, JudgeRe
 from cabbage_contracts.messages.work import JudgeAnswer, ScoreAnswer
 from cabbage_contracts.rules.question_types import QUESTION_TYPES, Reading, read_reply, values_of
 from cabbage_contracts.values.calls import ModelSpec
+from cabbage_contracts.values.manifests import PlannedQuestion
+from cabbage_contracts.values.metrics import ScorerSpec
 from cabbage_contracts.values.protocols import RULES, SCORER_VERSION, Protocol
 from cabbage_contracts.values.questions import Question, unknown_words
-from cabbage_contracts.values.runs import PlannedQuestion, RunSpec, ScorerSpec
+from cabbage_contracts.values.runs import RunSpec
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.queues import Lane
 from cabbage_infra.bus.runs import RunLookup, run_history

@@ -15,7 +15,8 @@ from cabbage_contracts.errors import InputError
 from cabbage_contracts.values import calls
 from cabbage_infra.llm.endpoint import Endpoint
 from cabbage_infra.llm.providers import registry
-from cabbage_infra.llm.providers.registry import ProviderSettings, check_name, check_ready, resolve
+from cabbage_infra.llm.providers.registry import ProviderSettings, check_name
+from cabbage_infra.llm.providers.targets import check_ready, resolve
 from tests.e2e.plugins.support import EXAMPLE, install, picture
 from tests.integration.infra.llm.calling import SCHEMA, Caller, until
 from tests.support.lab import figures

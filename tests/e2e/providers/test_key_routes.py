@@ -10,7 +10,8 @@ from cabbage.config import environment, load_settings
 from cabbage_agents.retrieval.embedder import find_model
 from cabbage_agents.tools.toolbox import built_in_tools
 from cabbage_contracts.errors import InputError
-from cabbage_infra.llm.providers.registry import check_name, resolve
+from cabbage_infra.llm.providers.registry import check_name
+from cabbage_infra.llm.providers.targets import resolve
 from cabbage_ingest.sources.hub.client import HubSettings
 from tests.e2e.plugins.support import install
 from tests.support.planted import choice_rows

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cabbage_contracts.values.runs import MetricSpec
+from cabbage_contracts.values.metrics import MetricSpec
 from cabbage_ingest.benchmarks.benchmark import Benchmark
 from cabbage_ingest.benchmarks.layout import Adapted
 from cabbage_ingest.benchmarks.registry import LAYOUTS

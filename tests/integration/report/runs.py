@@ -9,19 +9,10 @@ from cabbage_contracts.rules.question_types import Reading, type_specs, values_o
 from cabbage_contracts.values.base import digest
 from cabbage_contracts.values.budget import Allowance, Price
 from cabbage_contracts.values.calls import ModelSpec, Prompt, Reply, Usage
+from cabbage_contracts.values.manifests import Manifest, PlannedQuestion, TaskPlan
 from cabbage_contracts.values.protocols import SCORER_VERSION
 from cabbage_contracts.values.questions import Question
-from cabbage_contracts.values.runs import (
-    Attempt,
-    Criterion,
-    JudgeSpec,
-    Manifest,
-    PlannedQuestion,
-    Rubric,
-    RunSpec,
-    Slot,
-    TaskPlan,
-)
+from cabbage_contracts.values.runs import Attempt, Criterion, JudgeSpec, Rubric, RunSpec, Slot
 from cabbage_report.results.leaderboard import AGMMU_TYPES
 from cabbage_report.results.reports import report_on
 from cabbage_report.store.database import Database, insert_new

@@ -6,8 +6,8 @@ from cabbage_contracts.errors import InputError
 from cabbage_contracts.rules import registry
 from cabbage_contracts.rules.metrics import METRICS, Metric
 from cabbage_contracts.rules.question_types import QUESTION_TYPES, Choice
+from cabbage_contracts.values.metrics import FIRST_TYPES
 from cabbage_contracts.values.questions import Question
-from cabbage_contracts.values.runs import FIRST_TYPES
 
 RECALL, OTHER_RECALL = Metric("recall"), Metric("recall", high=100)
 

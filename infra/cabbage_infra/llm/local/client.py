@@ -14,7 +14,7 @@ from cabbage_infra.call_errors import CallError
 from cabbage_infra.llm.capabilities import Parameters
 from cabbage_infra.llm.interface import Completion, ModelRequest
 from cabbage_infra.llm.providers.client import bounded
-from cabbage_infra.llm.providers.registry import Target
+from cabbage_infra.llm.providers.targets import Target
 from cabbage_infra.redaction import described
 from cabbage_infra.threads import DaemonThreads, Raised
 

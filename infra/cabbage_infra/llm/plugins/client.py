@@ -23,8 +23,8 @@ from cabbage_infra.llm.plugins.interface import (
     RetryError,
     StopError,
 )
-from cabbage_infra.llm.providers.registry import Target
 from cabbage_infra.llm.providers.responses import token_count
+from cabbage_infra.llm.providers.targets import Target
 from cabbage_infra.redaction import described, excerpt, words_of
 from cabbage_infra.threads import DaemonThreads, LoopThread, Raised
 

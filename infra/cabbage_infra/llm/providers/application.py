@@ -26,7 +26,7 @@ from cabbage_infra.llm.providers.client import (
     size_limit,
 )
 from cabbage_infra.llm.providers.endpoint_tables import PHOTO_FIELDS, at_path, fields_in, filled
-from cabbage_infra.llm.providers.registry import Target
+from cabbage_infra.llm.providers.targets import Target
 
 # An event holds 1 MB, and the answer is written in it beside the prompt.
 _LONGEST_ANSWER = 100_000

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from cabbage_contracts.values.calls import FailureCause, Reply, Usage
 from cabbage_infra.llm.interface import AttemptError
-from cabbage_infra.llm.providers.registry import Target
+from cabbage_infra.llm.providers.targets import Target
 from cabbage_infra.redaction import excerpt, is_distinctive, without, without_address
 
 _LONGEST_MESSAGE = 64_000

@@ -31,7 +31,7 @@ from cabbage_infra.llm.providers.client import (
     with_property_order,
 )
 from cabbage_infra.llm.providers.errors import error_in_success
-from cabbage_infra.llm.providers.registry import PROVIDERS, Target
+from cabbage_infra.llm.providers.registry import PROVIDERS
 from cabbage_infra.llm.providers.responses import (
     Pair,
     concluded,
@@ -40,6 +40,7 @@ from cabbage_infra.llm.providers.responses import (
     token_bytes,
     token_logprobs,
 )
+from cabbage_infra.llm.providers.targets import Target
 from cabbage_infra.redaction import excerpt
 
 # The SDK passes nothing of a request on to its response.

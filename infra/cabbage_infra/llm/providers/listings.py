@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from msgspec import UNSET, Struct, UnsetType
 
 from cabbage_infra.http import read_up_to
-from cabbage_infra.llm.providers.registry import Target
 from cabbage_infra.llm.providers.responses import decode
+from cabbage_infra.llm.providers.targets import Target
 
 SECONDS = 2
 _MOST_BYTES = 2_000_000

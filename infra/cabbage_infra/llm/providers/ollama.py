@@ -32,8 +32,8 @@ from cabbage_infra.llm.providers.client import (
 )
 from cabbage_infra.llm.providers.errors import error_in_success
 from cabbage_infra.llm.providers.openai import Token, listed_logprobs
-from cabbage_infra.llm.providers.registry import Target
 from cabbage_infra.llm.providers.responses import concluded, decode, token_count
+from cabbage_infra.llm.providers.targets import Target
 from cabbage_infra.llm.providers.truncation import PromptCheck, fewest_tokens
 
 _SMALLEST = 4096

@@ -9,7 +9,7 @@ import zlib
 
 from cabbage_contracts.values.calls import Reply
 from cabbage_infra.llm.interface import AttemptError, ModelRequest
-from cabbage_infra.llm.providers.registry import Target
+from cabbage_infra.llm.providers.targets import Target
 
 # Tokenizers split text into such pieces first, and no token spans two: a word with the mark before it,
 # up to three digits, or a run of marks. Any character outside ASCII may be part of a word.

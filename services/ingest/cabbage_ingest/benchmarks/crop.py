@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cabbage_contracts.values.headlines import Headline
-from cabbage_contracts.values.runs import MetricSpec
+from cabbage_contracts.values.metrics import MetricSpec
 from cabbage_ingest.benchmarks.benchmark import About, Benchmark, chinese_or_english
 from cabbage_ingest.benchmarks.layout import Adapted
 from cabbage_ingest.benchmarks.suites import TaskConfig

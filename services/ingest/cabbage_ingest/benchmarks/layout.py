@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from cabbage_contracts.values.metrics import MetricSpec
 from cabbage_contracts.values.questions import TypeName
-from cabbage_contracts.values.runs import MetricSpec
 from cabbage_ingest.images.locate import ImageFinder
 from cabbage_ingest.images.references import ImageFile
 from cabbage_ingest.questions.parse_row import MAX_ROW_BYTES, RowRules

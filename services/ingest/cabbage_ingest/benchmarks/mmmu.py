@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cabbage_contracts.values.headlines import Headline
-from cabbage_contracts.values.runs import MetricSpec
+from cabbage_contracts.values.metrics import MetricSpec
 from cabbage_ingest.benchmarks.benchmark import About, Benchmark
 from cabbage_ingest.benchmarks.layout import Adapted, literal
 from cabbage_ingest.benchmarks.suites import TaskConfig

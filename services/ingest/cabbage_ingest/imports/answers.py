@@ -23,8 +23,9 @@ from cabbage_contracts.rules.prompts import imported_key
 from cabbage_contracts.rules.question_types import QUESTION_TYPES
 from cabbage_contracts.values.base import digest
 from cabbage_contracts.values.calls import Message, ModelSpec, Prompt, Reply
+from cabbage_contracts.values.metrics import MetricSpec
 from cabbage_contracts.values.protocols import Protocol
-from cabbage_contracts.values.runs import JudgeSpec, MetricSpec, RunSpec, Slot
+from cabbage_contracts.values.runs import JudgeSpec, RunSpec, Slot
 from cabbage_infra.audit.seal import status_of
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.runs import run_history

@@ -14,13 +14,8 @@ from pydantic import BaseModel, Field, ValidationError
 from cabbage_contracts.errors import InputError
 from cabbage_contracts.messages.deployments import Deployment
 from cabbage_infra.files import write_atomically
-from cabbage_infra.llm.providers.registry import (
-    PROVIDERS,
-    ProviderSettings,
-    address_of,
-    is_in_process,
-    resolve,
-)
+from cabbage_infra.llm.providers.registry import PROVIDERS, ProviderSettings, is_in_process
+from cabbage_infra.llm.providers.targets import address_of, resolve
 from cabbage_infra.servers.state import locked
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")

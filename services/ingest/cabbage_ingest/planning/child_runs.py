@@ -8,16 +8,10 @@ from cabbage_contracts.errors import InputError
 from cabbage_contracts.rules.question_types import type_specs
 from cabbage_contracts.rules.run_kinds import kind_of
 from cabbage_contracts.values.base import bits_of, packed
+from cabbage_contracts.values.manifests import Excerpt, PlannedQuestion, TaskPlan
 from cabbage_contracts.values.protocols import SCORER_VERSION
 from cabbage_contracts.values.questions import TypeName
-from cabbage_contracts.values.runs import (
-    Excerpt,
-    Generation,
-    JudgeSpec,
-    PlannedQuestion,
-    RunSpec,
-    TaskPlan,
-)
+from cabbage_contracts.values.runs import Generation, JudgeSpec, RunSpec
 from cabbage_infra.audit.seal import status_of
 from cabbage_infra.bus.client import Bus
 from cabbage_ingest.planning.clusters import stored_clusters

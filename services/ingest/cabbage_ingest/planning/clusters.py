@@ -19,8 +19,8 @@ from typing import NamedTuple
 
 from cabbage_contracts.rules.question_types import QUESTION_TYPES
 from cabbage_contracts.values.base import digest
+from cabbage_contracts.values.manifests import PlannedQuestion
 from cabbage_contracts.values.questions import Question
-from cabbage_contracts.values.runs import PlannedQuestion
 from cabbage_ingest.questions.clusters import built_subject
 
 # A chart, a map or a logo stands beside many unrelated photos, in a large share of its task's rows.

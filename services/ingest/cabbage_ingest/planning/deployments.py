@@ -17,7 +17,8 @@ from cabbage_infra.bus.runs import run_history
 from cabbage_infra.bus.topology import ensure_limits
 from cabbage_infra.llm.calls.served import LONGEST_NAME, change_served_names, read_served_names
 from cabbage_infra.llm.providers.listings import ListedModel, listed_models
-from cabbage_infra.llm.providers.registry import ProviderSettings, resolve
+from cabbage_infra.llm.providers.registry import ProviderSettings
+from cabbage_infra.llm.providers.targets import resolve
 from cabbage_ingest.planning.addresses import (
     WORKERS,
     Address,

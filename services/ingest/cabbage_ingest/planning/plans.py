@@ -16,8 +16,9 @@ from cabbage_contracts.rules.metrics import METRICS
 from cabbage_contracts.rules.prompts import PROMPT_VERSION
 from cabbage_contracts.rules.question_types import QUESTION_TYPES, type_specs
 from cabbage_contracts.values.calls import ModelSpec
+from cabbage_contracts.values.manifests import Manifest
 from cabbage_contracts.values.protocols import RULES, SCORER_VERSION, Protocol
-from cabbage_contracts.values.runs import Manifest, RunSpec
+from cabbage_contracts.values.runs import RunSpec
 from cabbage_infra.blobs import open_blobs
 from cabbage_infra.home import Home
 from cabbage_ingest.images.store import ImageStore

@@ -18,7 +18,7 @@ import cabbage_infra
 import cabbage_ingest
 from cabbage_contracts.rules.question_types import QUESTION_TYPES
 from cabbage_contracts.values.base import digest
-from cabbage_contracts.values.runs import Manifest
+from cabbage_contracts.values.manifests import Manifest
 from cabbage_infra.blobs import BlobStore
 from cabbage_infra.files import sync_path
 from cabbage_ingest.benchmarks.registry import LAYOUTS

@@ -23,16 +23,9 @@ from cabbage_contracts.rules.run_kinds import kind_of
 from cabbage_contracts.rules.variants import settings_of
 from cabbage_contracts.values.base import packed
 from cabbage_contracts.values.budget import Allowance
+from cabbage_contracts.values.manifests import Manifest, PlannedQuestion
 from cabbage_contracts.values.questions import Question
-from cabbage_contracts.values.runs import (
-    SHARED_POOL,
-    Attempt,
-    Generation,
-    Manifest,
-    Outcome,
-    PlannedQuestion,
-    RunSpec,
-)
+from cabbage_contracts.values.runs import SHARED_POOL, Attempt, Generation, Outcome, RunSpec
 from cabbage_infra.audit.seal import run_life, sealed, status_of
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.runs import LostQuestionsError, last_life_event, question_page, run_history

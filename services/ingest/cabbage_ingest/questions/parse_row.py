@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 
 from cabbage_contracts.rules.question_types import QUESTION_TYPES, check_question
 from cabbage_contracts.values.base import digest
+from cabbage_contracts.values.metrics import FIRST_TYPES
 from cabbage_contracts.values.questions import Keys, Question, TypeName
-from cabbage_contracts.values.runs import FIRST_TYPES
 from cabbage_ingest.images.references import images_of
 from cabbage_ingest.questions.columns import CLUSTER, OF_NUMBERS, same_name
 from cabbage_ingest.questions.dates import accidental_date, date_of

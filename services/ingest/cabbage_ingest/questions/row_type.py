@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cabbage_contracts.rules.question_types import QUESTION_TYPES
-from cabbage_contracts.values.runs import FIRST_TYPES
+from cabbage_contracts.values.metrics import FIRST_TYPES
 from cabbage_ingest.questions.columns import bare, one_slip_apart
 from cabbage_ingest.questions.fields import Fields
 from cabbage_ingest.questions.scales import is_scale

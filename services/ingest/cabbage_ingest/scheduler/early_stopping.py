@@ -12,8 +12,9 @@ from cabbage_contracts.messages.events import AnswerJudged, AnswerScored, Event
 from cabbage_contracts.rules.intervals import Moments, interval
 from cabbage_contracts.rules.metrics import METRICS, metric_of
 from cabbage_contracts.rules.run_kinds import kind_of
+from cabbage_contracts.values.manifests import PlannedQuestion, TaskPlan
 from cabbage_contracts.values.protocols import LABELLED_TYPES
-from cabbage_contracts.values.runs import Attempt, EarlyStop, PlannedQuestion, RunSpec, Slot, TaskPlan
+from cabbage_contracts.values.runs import Attempt, EarlyStop, RunSpec, Slot
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.runs import RunLookup
 from cabbage_ingest.scheduler.run_state import RunState

@@ -14,7 +14,9 @@ from cabbage_contracts.messages.events import (
 from cabbage_contracts.messages.work import LaneProgress, RunProgress
 from cabbage_contracts.values.budget import Allowance
 from cabbage_contracts.values.calls import Role
-from cabbage_contracts.values.runs import Attempt, EarlyStop, MetricSpec, RunSpec, Slot, TaskPlan
+from cabbage_contracts.values.manifests import TaskPlan
+from cabbage_contracts.values.metrics import MetricSpec
+from cabbage_contracts.values.runs import Attempt, EarlyStop, RunSpec, Slot
 
 # A state only ever moves to the right.
 _OPEN, _FAILED_BEFORE, _FAILED, _DONE, _DONE_BUT_FOR_VERDICTS, _LEFT_OUT = range(6)

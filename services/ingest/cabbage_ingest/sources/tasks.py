@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from cabbage_contracts.values.runs import MetricSpec
+from cabbage_contracts.values.metrics import MetricSpec
 from cabbage_infra.home import Home
 from cabbage_ingest.benchmarks.layout import Layout
 from cabbage_ingest.benchmarks.registry import LAYOUTS, layout_for

@@ -28,8 +28,9 @@ from cabbage_contracts.messages.events import (
 )
 from cabbage_contracts.messages.subjects import Stream
 from cabbage_contracts.rules.prompts import answer_work
+from cabbage_contracts.values.manifests import PlannedQuestion
 from cabbage_contracts.values.questions import Image
-from cabbage_contracts.values.runs import SHARED_POOL, Attempt, PlannedQuestion, RunSpec, Slot
+from cabbage_contracts.values.runs import SHARED_POOL, Attempt, RunSpec, Slot
 from cabbage_infra.audit.seal import status_of
 from cabbage_infra.blobs import open_blobs
 from cabbage_infra.blobs.folder import FolderStore

@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 from cabbage_contracts.messages import events
 from cabbage_contracts.values.calls import Usage
+from cabbage_contracts.values.manifests import PlannedQuestion, TaskPlan
 from cabbage_contracts.values.protocols import Protocol
 from cabbage_contracts.values.questions import LETTERS
-from cabbage_contracts.values.runs import IMPORTED, PlannedQuestion, Slot, Status, TaskPlan
+from cabbage_contracts.values.runs import IMPORTED, Slot, Status
 from cabbage_contracts.values.teams import Passage, StepNote, TeamOutcome
 from cabbage_report.stats.groups import grouped
 from cabbage_report.text import aligned, hard_wrapped, quoted, visible

@@ -12,7 +12,8 @@ import numpy as np
 from sqlalchemy import Connection
 
 from cabbage_contracts.values.headlines import Headline
-from cabbage_contracts.values.runs import RunSpec, TaskPlan
+from cabbage_contracts.values.manifests import TaskPlan
+from cabbage_contracts.values.runs import RunSpec
 from cabbage_report.results.leaderboard import Scoreboard
 from cabbage_report.results.score_matrix import ScoreMatrix, evened, score_matrices
 from cabbage_report.results.types import HeadlineScore

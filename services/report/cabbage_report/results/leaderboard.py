@@ -13,7 +13,8 @@ from cabbage_contracts.errors import InputError
 from cabbage_contracts.rules.intervals import Moments, interval, over_repeats
 from cabbage_contracts.rules.metrics import aggregation_of
 from cabbage_contracts.rules.run_kinds import kind_of
-from cabbage_contracts.values.runs import RunSpec, TaskPlan
+from cabbage_contracts.values.manifests import TaskPlan
+from cabbage_contracts.values.runs import RunSpec
 from cabbage_report.results.judges import own_models
 from cabbage_report.results.latency import durations_of, percentile
 from cabbage_report.results.recommendation import Basis, recommend

@@ -13,8 +13,8 @@ from zlib import crc32
 from sqlalchemy import Connection
 
 from cabbage_contracts.rules.aggregations import ClassTally
+from cabbage_contracts.values.manifests import TaskPlan
 from cabbage_contracts.values.protocols import LABELLED_TYPES
-from cabbage_contracts.values.runs import TaskPlan
 from cabbage_report.store.queries import STREAMED, Queries, View
 from cabbage_report.store.tables import questions
 

@@ -6,8 +6,9 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from cabbage_contracts.rules.metrics import Metric, metric_among
+from cabbage_contracts.values.metrics import FIRST_TYPES, MetricSpec
 from cabbage_contracts.values.protocols import Protocol
-from cabbage_contracts.values.runs import FIRST_TYPES, MetricSpec, Status, Verdict
+from cabbage_contracts.values.runs import Status, Verdict
 from cabbage_report.results.mistakes import Confusion, Scatter
 
 UNWEIGHTED_MEAN = "unweighted mean"

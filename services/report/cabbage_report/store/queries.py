@@ -29,8 +29,10 @@ from cabbage_contracts.rules.metrics import Metric, metric_of
 from cabbage_contracts.rules.replies.units import kind_of_unit
 from cabbage_contracts.values.base import well_formed
 from cabbage_contracts.values.calls import BATCH
+from cabbage_contracts.values.manifests import TaskPlan
+from cabbage_contracts.values.metrics import IN_UNITS
 from cabbage_contracts.values.protocols import LABELLED_TYPES, RULES, Protocol
-from cabbage_contracts.values.runs import IN_UNITS, RunSpec, TaskPlan
+from cabbage_contracts.values.runs import RunSpec
 from cabbage_report.stats.groups import grouped
 from cabbage_report.store.columns import column_name
 from cabbage_report.store.tables import answers, calls, cells, questions, scores, step_notes

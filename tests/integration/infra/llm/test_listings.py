@@ -8,7 +8,8 @@ import pytest
 
 from cabbage_infra.llm.providers import listings
 from cabbage_infra.llm.providers.listings import listed_models, read_listing
-from cabbage_infra.llm.providers.registry import ProviderSettings, resolve
+from cabbage_infra.llm.providers.registry import ProviderSettings
+from cabbage_infra.llm.providers.targets import resolve
 from tests.support.listings import listing, llamacpp, ollama, proxy, sglang, vllm
 from tests.support.model_server import HangsUp, ModelServer, Raw, Streams
 

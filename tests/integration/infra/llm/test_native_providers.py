@@ -11,7 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cabbage.config import Settings
 from cabbage_contracts.errors import InputError
 from cabbage_contracts.values.calls import Message
-from cabbage_infra.llm.providers.registry import EndpointConfig, ProviderSettings, resolve
+from cabbage_infra.llm.providers.registry import EndpointConfig, ProviderSettings
+from cabbage_infra.llm.providers.targets import resolve
 from cabbage_infra.secret_routes import FileValue
 from tests.integration.infra.llm.calling import NO_WAIT, SCHEMA, in_turn
 from tests.support.model_server import API_KEY, Fails, ModelServer, Raw, Says

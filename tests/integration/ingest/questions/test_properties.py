@@ -4,8 +4,8 @@ import json
 
 from hypothesis import given, settings, strategies as st
 
+from cabbage_contracts.values.metrics import FIRST_TYPES
 from cabbage_contracts.values.questions import LETTERS
-from cabbage_contracts.values.runs import FIRST_TYPES
 from cabbage_ingest.questions.columns import FIELDS, MAPPABLE, cell_at, is_header
 from cabbage_ingest.questions.rows import layout_of
 from cabbage_ingest.readers.cells import Number

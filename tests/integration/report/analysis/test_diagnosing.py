@@ -5,8 +5,8 @@ import pytest
 from cabbage_contracts.messages import events
 from cabbage_contracts.rules.question_types import chose_rightly, matches_exactly
 from cabbage_contracts.rules.shuffle import shown_options
+from cabbage_contracts.values.manifests import PlannedQuestion
 from cabbage_contracts.values.questions import Question
-from cabbage_contracts.values.runs import PlannedQuestion
 from cabbage_report.analysis.diagnostics.answers import Answered, GivenAnswer
 from cabbage_report.analysis.diagnostics.diagnosis import diagnose
 from cabbage_report.analysis.diagnostics.positions import PositionCount

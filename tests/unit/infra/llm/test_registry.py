@@ -6,13 +6,8 @@ from pydantic import ValidationError
 
 from cabbage_contracts.errors import InputError
 from cabbage_infra.llm.capabilities import Capabilities
-from cabbage_infra.llm.providers.registry import (
-    EndpointConfig,
-    ProviderSettings,
-    check_name,
-    check_ready,
-    resolve,
-)
+from cabbage_infra.llm.providers.registry import EndpointConfig, ProviderSettings, check_name
+from cabbage_infra.llm.providers.targets import check_ready, resolve
 
 NOTHING = ProviderSettings(env={})
 
@@ -104,7 +99,8 @@ def test_checking_and_constructing_import_no_sdk():
     script = """
 import asyncio, sys
 from cabbage_infra.llm.endpoint import Endpoint
-from cabbage_infra.llm.providers.registry import ProviderSettings, check_ready
+from cabbage_infra.llm.providers.registry import ProviderSettings
+from cabbage_infra.llm.providers.targets import check_ready
 settings = ProviderSettings(env={"OPENAI_API_KEY": "k", "GOOGLE_API_KEY": "k"})
 for name in ("openai/m", "google/m", "local/m"):
     check_ready(name, settings)

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from cabbage_contracts.values.base import digest
+from cabbage_contracts.values.manifests import PlannedQuestion
 from cabbage_contracts.values.questions import Image, Question
-from cabbage_contracts.values.runs import PlannedQuestion
 from cabbage_ingest.planning.clusters import staged_clusters, stored_clusters
 from cabbage_ingest.questions.clusters import cluster_of
 from tests.unit.ingest.builders.identifying import build

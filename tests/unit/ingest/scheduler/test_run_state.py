@@ -7,19 +7,9 @@ import pytest
 from cabbage_contracts.messages.events import AnswerScored
 from cabbage_contracts.rules.run_kinds import RUN_KINDS, RunKind, called_models, kind_of, paid_models
 from cabbage_contracts.values.calls import ModelSpec
-from cabbage_contracts.values.runs import (
-    Attempt,
-    EarlyStop,
-    JudgeSpec,
-    Manifest,
-    MetricSpec,
-    Rewrite,
-    RunSpec,
-    Slot,
-    Study,
-    TaskPlan,
-    TypeSpec,
-)
+from cabbage_contracts.values.manifests import Manifest, TaskPlan
+from cabbage_contracts.values.metrics import MetricSpec, TypeSpec
+from cabbage_contracts.values.runs import Attempt, EarlyStop, JudgeSpec, Rewrite, RunSpec, Slot, Study
 from cabbage_ingest.scheduler.run_state import RunState
 from cabbage_judge.rubrics import load_rubric
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from cabbage_contracts.values.metrics import FIRST_TYPES
 from cabbage_contracts.values.questions import TypeName
-from cabbage_contracts.values.runs import FIRST_TYPES
 
 SUITE = "starter"
 TASKS: dict[str, TypeName] = {

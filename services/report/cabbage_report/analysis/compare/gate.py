@@ -14,8 +14,9 @@ from sqlalchemy import Connection, select
 from cabbage_contracts.errors import InputError
 from cabbage_contracts.rules.metrics import Metric
 from cabbage_contracts.values.calls import APPLICATION
+from cabbage_contracts.values.manifests import TaskPlan
 from cabbage_contracts.values.protocols import LABELLED_TYPES
-from cabbage_contracts.values.runs import RunSpec, TaskPlan
+from cabbage_contracts.values.runs import RunSpec
 from cabbage_report.analysis.compare.checks import ALL_TASKS, Check, GateResult, result_of
 from cabbage_report.analysis.compare.overall import main_metrics, overall_difference, race_refusal
 from cabbage_report.results.score_matrix import ScoreMatrix

@@ -11,9 +11,10 @@ from sqlalchemy import Connection, func, select
 
 from cabbage_contracts.rules.metrics import metric_of
 from cabbage_contracts.rules.replies.exact_match import normalise
+from cabbage_contracts.values.manifests import PlannedQuestion
 from cabbage_contracts.values.protocols import Protocol
 from cabbage_contracts.values.questions import LETTERS, Question
-from cabbage_contracts.values.runs import PlannedQuestion, RunSpec
+from cabbage_contracts.values.runs import RunSpec
 from cabbage_report.stats.intervals import DIGITS
 from cabbage_report.store.queries import asked_in, enters_mean, same_slot
 from cabbage_report.store.runs import RunRecord

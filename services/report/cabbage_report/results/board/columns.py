@@ -15,7 +15,8 @@ import numpy as np
 from cabbage_contracts.rules.metrics import metric_of
 from cabbage_contracts.values.base import digest
 from cabbage_contracts.values.calls import ModelSpec
-from cabbage_contracts.values.runs import RunSpec, TaskPlan
+from cabbage_contracts.values.manifests import TaskPlan
+from cabbage_contracts.values.runs import RunSpec
 from cabbage_report.results.board.selection import AnswerFilter
 from cabbage_report.results.board.summary import MetricFigures, ModelFigures, Summary, TaskFigures
 from cabbage_report.results.board.types import BoardCell, BoardColumn, Edition

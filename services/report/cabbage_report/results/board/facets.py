@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import PlainSerializer, PlainValidator
 from sqlalchemy import Connection, select
 
-from cabbage_contracts.values.runs import Manifest
+from cabbage_contracts.values.manifests import Manifest
 from cabbage_report.results.board.types import NO_GROUP
 from cabbage_report.store.queries import GROUPS, STREAMED, cell_in, columns_in
 from cabbage_report.store.tables import questions

@@ -13,7 +13,7 @@ import numpy as np
 from sqlalchemy import Connection, func, select
 
 from cabbage_contracts.values.base import digest
-from cabbage_contracts.values.runs import TaskPlan
+from cabbage_contracts.values.manifests import TaskPlan
 from cabbage_report.results.board.facets import (
     COLUMN,
     MOST_GROUPS,

@@ -5,7 +5,8 @@ import json
 from cabbage_infra.llm.interface import AttemptError
 from cabbage_infra.llm.providers.client import connect
 from cabbage_infra.llm.providers.errors import HALTING, RETRYABLE, classify, explain_failure
-from cabbage_infra.llm.providers.registry import ProviderSettings, resolve
+from cabbage_infra.llm.providers.registry import ProviderSettings
+from cabbage_infra.llm.providers.targets import resolve
 from tests.integration.infra.llm.calling import SCHEMA, request
 from tests.support.lab import REPOSITORY
 from tests.support.model_server import Raw
