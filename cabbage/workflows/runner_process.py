@@ -29,7 +29,8 @@ from cabbage_agents.api import backbone_of
 from cabbage_contracts.errors import CabbageError, InputError, ServiceError
 from cabbage_contracts.values.runs import RunSpec
 from cabbage_infra.bus.topology import ensure_pool
-from cabbage_infra.llm.providers.registry import CLIENTS, resolve
+from cabbage_infra.llm.providers.registry import CLIENTS
+from cabbage_infra.llm.providers.targets import resolve
 from cabbage_infra.servers.addresses import Addresses
 
 # With fewer calls in flight, or fewer answers, one core keeps up with any real server.

@@ -17,7 +17,8 @@ from cabbage_contracts.messages.events import (
     QuestionsIngested,
     RunPlanned,
 )
-from cabbage_contracts.values.runs import Manifest, PlannedQuestion, RunSpec
+from cabbage_contracts.values.manifests import Manifest, PlannedQuestion
+from cabbage_contracts.values.runs import RunSpec
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.consumers import LogReader
 

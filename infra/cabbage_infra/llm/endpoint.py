@@ -24,8 +24,9 @@ from cabbage_infra.llm.providers.errors import (
     is_about_the_question,
     is_for_another_api,
 )
-from cabbage_infra.llm.providers.registry import ProviderSettings, Target, resolve, through_other_api
+from cabbage_infra.llm.providers.registry import ProviderSettings
 from cabbage_infra.llm.providers.responses import with_usage
+from cabbage_infra.llm.providers.targets import Target, resolve, through_other_api
 from cabbage_infra.llm.retries import PATIENCE, FailureStreak, Retries, named_delay
 from cabbage_infra.llm.token_caps import (
     AdaptiveTokenCap,

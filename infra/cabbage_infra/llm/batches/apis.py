@@ -17,7 +17,8 @@ from cabbage_infra.llm.batches.interface import (
 from cabbage_infra.llm.batches.records import BatchRecord
 from cabbage_infra.llm.interface import AttemptError
 from cabbage_infra.llm.providers.errors import classify, explain_failure
-from cabbage_infra.llm.providers.registry import Api, ProviderSettings, resolve
+from cabbage_infra.llm.providers.registry import Api, ProviderSettings
+from cabbage_infra.llm.providers.targets import resolve
 from cabbage_infra.redaction import described
 
 T = TypeVar("T")

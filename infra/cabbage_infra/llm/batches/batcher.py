@@ -36,8 +36,8 @@ from cabbage_infra.llm.calls.answering import load_images
 from cabbage_infra.llm.calls.recorded import recorded_call
 from cabbage_infra.llm.interface import AttemptError
 from cabbage_infra.llm.providers.errors import RETRYABLE, classify, explain_failure
-from cabbage_infra.llm.providers.registry import Target
 from cabbage_infra.llm.providers.responses import most_input_tokens
+from cabbage_infra.llm.providers.targets import Target
 
 _TICK_SECONDS = 0.1
 _LEAST_IDLE_SECONDS, _MOST_IDLE_SECONDS = 0.3, 2

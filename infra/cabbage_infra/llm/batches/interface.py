@@ -14,7 +14,8 @@ from cabbage_contracts.values.base import digest
 from cabbage_infra.llm.capabilities import Parameters
 from cabbage_infra.llm.interface import AttemptError, ModelRequest
 from cabbage_infra.llm.providers.client import BatchReader
-from cabbage_infra.llm.providers.registry import CLIENTS, Target
+from cabbage_infra.llm.providers.registry import CLIENTS
+from cabbage_infra.llm.providers.targets import Target
 
 _PROVIDERS = ("openai", "anthropic", "google")
 _APIS = {

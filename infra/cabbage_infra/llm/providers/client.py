@@ -18,7 +18,8 @@ from cabbage_infra.http import read_up_to
 from cabbage_infra.llm.capabilities import Parameters
 from cabbage_infra.llm.interface import AttemptError, Completion, ModelRequest, TokenLogprobs
 from cabbage_infra.llm.providers.errors import read_error, reply_in
-from cabbage_infra.llm.providers.registry import CLIENTS, Target
+from cabbage_infra.llm.providers.registry import CLIENTS
+from cabbage_infra.llm.providers.targets import Target
 from cabbage_infra.llm.providers.truncation import PromptCheck
 from cabbage_infra.redaction import described, is_distinctive, without
 

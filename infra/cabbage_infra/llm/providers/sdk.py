@@ -24,7 +24,7 @@ from cabbage_infra.llm.providers.client import (
     read_failure,
     size_limit,
 )
-from cabbage_infra.llm.providers.registry import Target
+from cabbage_infra.llm.providers.targets import Target
 
 JSON_HEADERS = {"Accept": "application/json", "Content-Type": "application/json"}
 _TRANSPORT_ERRORS = (httpx2.RequestError, aiohttp.ClientError, ssl.SSLError)

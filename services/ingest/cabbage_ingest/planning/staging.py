@@ -20,8 +20,8 @@ from typing import NamedTuple
 from cabbage_contracts.errors import InputError
 from cabbage_contracts.rules.replies.units import kind_of_unit
 from cabbage_contracts.values.base import bits_of, digest
+from cabbage_contracts.values.manifests import Manifest, PlannedQuestion, TaskPlan
 from cabbage_contracts.values.questions import Image, Question, TypeName
-from cabbage_contracts.values.runs import Manifest, PlannedQuestion, TaskPlan
 from cabbage_contracts.values.teams import day_of
 from cabbage_contracts.values.variants import Material
 from cabbage_infra.blobs.interface import digest_of

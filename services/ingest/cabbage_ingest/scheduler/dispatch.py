@@ -13,8 +13,9 @@ from cabbage_contracts.messages.subjects import Queue
 from cabbage_contracts.messages.work import AskModel, JudgeAnswer, ScoreAnswer
 from cabbage_contracts.rules.prompts import Answerer, answer_work, imported_key, under_other_caps
 from cabbage_contracts.rules.run_kinds import kind_of
+from cabbage_contracts.values.manifests import PlannedQuestion, TaskPlan
 from cabbage_contracts.values.protocols import RULES
-from cabbage_contracts.values.runs import SHARED_POOL, Attempt, JudgeSpec, PlannedQuestion, Slot, TaskPlan
+from cabbage_contracts.values.runs import SHARED_POOL, Attempt, JudgeSpec, Slot
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.consumers import LogReader, Stored
 from cabbage_infra.bus.queues import Producer
