@@ -22,7 +22,7 @@ from cabbage.cli.options import (
 )
 from cabbage.cli.output import check_plot, print_findings, print_json, tell
 from cabbage.config import environment, load_settings
-from cabbage.setting_sections import JudgingSettings, PaceSettings, SpendingSettings
+from cabbage.setting_sections import BatchSettings, JudgingSettings, PaceSettings, SpendingSettings
 from cabbage_contracts.errors import InputError
 from cabbage_report.api import one_line
 
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _MOST_TRIALS = 100
 _USUAL_SHEET_SIZE = 200
-_SETTINGS = ("limit", "accept_missing", SpendingSettings, PaceSettings)
+_SETTINGS = ("limit", "accept_missing", SpendingSettings, BatchSettings, PaceSettings)
 _MODELS = "Use only this model's answers."
 _JUDGES = "A judge to study. By default, the run's judges"
 

@@ -1,6 +1,5 @@
-"""What commands other than a batch run do about a run's batches: list them, mind them and cancel them."""
+"""What commands do about batches, besides sending them: list, mind, settle and cancel them."""
 
-import logging
 from collections.abc import Mapping
 from contextlib import aclosing
 from typing import Any
@@ -8,11 +7,11 @@ from typing import Any
 from cabbage.config import Settings
 from cabbage_agents.api import backbone_of
 from cabbage_contracts.errors import InputError, ServiceError
+from cabbage_contracts.rules.run_kinds import called_models
+from cabbage_contracts.values.runs import RunSpec
 from cabbage_infra.bus.client import Bus
-from cabbage_infra.llm.batches.records import BatchRecord, batches_of
-from cabbage_report.api import counted
-
-_log = logging.getLogger("cabbage")
+from cabbage_infra.bus.runs import planned_run, question_page
+from cabbage_infra.llm.batches.records import BatchRecord, batches_of, still_running
 
 
 def check_can_batch(settings: Settings, *, remote: bool) -> None:
@@ -27,26 +26,60 @@ def check_can_batch(settings: Settings, *, remote: bool) -> None:
         check_has_batches(name)
 
 
-async def check_no_batch_is_awaited(bus: Bus, run: str) -> None:
-    """Refuse to ask directly what a run has in open batches."""
-    if awaited := [record for record in await batches_of(bus, run) if record.is_awaited]:
-        requests = counted(sum(record.requests for record in awaited), "request")
-        raise InputError(
-            f"Run {run} has {requests} in batches, which this command would pay for again. Add --batch to "
-            f"collect them, or give them up with `cabbage cancel {run}`."
-        )
+async def open_batches_for(bus: Bus, spec: RunSpec) -> list[BatchRecord]:
+    """Return the open batches of any run that may hold replies which this one needs."""
+    models = called_models(spec)
+    return [
+        each for each in await batches_of(bus, "*") if each.model in models and each.is_open_to(spec.run_id)
+    ]
 
 
-async def warn_of_uncollected_batches(bus: Bus, run: str) -> None:
-    """Say what a complete run may have been billed beyond its spend."""
-    if left := [record for record in await batches_of(bus, run) if not record.is_closed]:
-        _log.warning(
-            "Run %s finished without all the replies to %s in batches. Those that it didn't collect may be "
-            "billed, and are not in its cost. `cabbage status %s` lists the batches.",
-            run,
-            counted(sum(record.requests for record in left), "request"),
-            run,
-        )
+async def check_may_ask_directly(
+    bus: Bus, spec: RunSpec, settings: Settings, env: Mapping[str, str], *, remote: bool
+) -> None:
+    """Refuse while the run's own batches are running. Another run's batch is met at its first request."""
+    if remote:
+        await _check_workers_may_ask(bus, spec)
+    if not (awaited := [each for each in await batches_of(bus, spec.run_id) if each.is_awaited]):
+        return
+    from cabbage_infra.llm.batches.apis import BatchApis, is_running
+
+    async with aclosing(BatchApis(settings.providers(env))) as apis:
+        for record in awaited:
+            if await is_running(apis, record):
+                raise InputError(still_running(record))
+
+
+async def _check_workers_may_ask(bus: Bus, spec: RunSpec) -> None:
+    """Refuse to have workers ask what a batch may hold, since they read none."""
+    batches = {each.run: each for each in await open_batches_for(bus, spec) if each.is_awaited}
+    batches |= {each.run: each for each in await batches_of(bus, spec.run_id) if not each.is_closed}
+    ours = await _questions(bus, spec) if batches else set()
+    for run, record in batches.items():
+        if not ours.isdisjoint(await _questions(bus, (await planned_run(bus, run)).spec)):
+            giving_up = f", or give it up with `cabbage cancel {run}`" if run != spec.run_id else ""
+            raise InputError(
+                f"{record.title} has some of these questions, and workers would pay for them again. "
+                f"Collect it with the command of run {run} and --batch{giving_up}."
+            )
+
+
+async def _questions(bus: Bus, spec: RunSpec) -> set[int]:
+    """Return a hash of each question's text and photos."""
+    hashes: set[int] = set()
+    for number in range(len(spec.manifest.page_starts)):
+        questions = (each.question for each in (await question_page(bus, spec.manifest, number)).questions)
+        hashes.update(hash((each.text, *(image.blob for image in each.images))) for each in questions)
+    return hashes
+
+
+async def settle_open_batches(bus: Bus, run: str, settings: Settings, env: Mapping[str, str]) -> None:
+    """Account for the batches of a run that needs no further reply."""
+    from cabbage_infra.llm.batches.apis import BatchApis
+    from cabbage_infra.llm.batches.settling import settle_batches
+
+    async with aclosing(BatchApis(settings.providers(env))) as apis:
+        await settle_batches(bus, apis, run, settings.batch_poll_seconds)
 
 
 async def batch_summaries(bus: Bus, run: str) -> list[dict[str, Any]]:
@@ -76,15 +109,11 @@ async def cancel_batches(bus: Bus, run: str, settings: Settings, env: Mapping[st
     async with aclosing(BatchApis(settings.providers(env))) as apis:
         for record in awaited:
             try:
-                said.append(f"{_title(record)} {await cancel_batch(apis, record)}")
+                said.append(f"{record.title} {await cancel_batch(apis, record)}")
             except (InputError, ServiceError) as error:
-                failures.append(f"{_title(record)} is not cancelled. {error}")
+                failures.append(f"{record.title} is not cancelled. {error}")
             else:
                 await log.change(record, "cancelled")
     if failures:
         raise ServiceError("\n".join([*said, *failures]))
-    return [*said, "Requests that had finished are billed, and the run's command with --batch collects them."]
-
-
-def _title(record: BatchRecord) -> str:
-    return f"Batch {record.provider_id or record.name} of {record.model}"
+    return [*said, "Requests that had finished are billed, and the run's command collects them."]

@@ -53,8 +53,6 @@ def study(design: StudyDesign, settings: Settings, env: Mapping[str, str], *, re
             raise ServiceError("The study was cancelled. The same command resumes it.")
         return report
 
-    if settings.batch:
-        raise InputError("A study sends no batches. Remove batch from the config file.")
     with open_session(env, busy=True) as session:
         record = session.inspect(AppContext.find, design.run)
         run, design = record.run, replace(design, run=record.run)

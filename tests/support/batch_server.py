@@ -39,6 +39,8 @@ class BatchServer(ModelServer):
         self.batched: list[Call] = []
         self.on_step: Callable[[str], object] = lambda _step: None
         self.holds = False
+        # How many requests have been run when a batch is cancelled. With None, it runs on.
+        self.done_at_cancel = 2
         # How many requests of a batch are run before it expires, and how many may be queued at once.
         self.runs_only: Callable[[Batch], int | None] = lambda _batch: None
         self.queue_size = 10**9
@@ -83,7 +85,11 @@ class BatchServer(ModelServer):
 
         return handle
 
+    async def before_upload(self, _request):
+        """Wait, where a test replaces this."""
+
     async def _openai_upload(self, request):
+        await self.before_upload(request)
         form = await request.post()
         assert form["purpose"] == "batch" and form["file"].filename.endswith(".jsonl")
         with form["file"].file as file:
@@ -144,7 +150,9 @@ class BatchServer(ModelServer):
         return web.json_response(await self._seen(request, batch))
 
     async def _cancel(self, request):
-        await self._end(batch := self.batches[request.match_info["id"]], "cancelled", 2)
+        batch = self.batches[request.match_info["id"]]
+        if self.done_at_cancel is not None:
+            await self._end(batch, "cancelled", self.done_at_cancel)
         return web.json_response(_VIEWS[_provider(request)](batch))
 
     async def _seen(self, request, batch):

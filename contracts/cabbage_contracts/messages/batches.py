@@ -8,7 +8,7 @@ from cabbage_contracts.messages import subjects
 from cabbage_contracts.messages.events import RunNote
 from cabbage_contracts.values.base import Digest, ModelName, Token, Value
 
-BatchState = Literal["planned", "submitted", "cancelled", "ended", "collected", "refused"]
+BatchState = Literal["planned", "submitted", "cancelled", "ended", "collected", "refused", "lost"]
 # So many fit into one event.
 MOST_REQUESTS = 10_000
 
@@ -18,6 +18,7 @@ class BatchPart(Value):
 
     sent: dict[str, JsonValue] = Field(description="As their replies will record them.")
     keys: tuple[Digest, ...]
+    most_input_tokens: int = Field(0, ge=0, description="A bound on the tokens of each prompt.")
 
 
 class BatchEvent(RunNote):
@@ -35,11 +36,14 @@ class BatchPlanned(BatchEvent):
     api: str = Field(description="The API whose requests it holds.")
     server: str = Field(description="A short hash of the provider's address.")
     parts: tuple[BatchPart, ...]
-    most_cost: float | None = Field(None, ge=0, description="In US dollars, where its run has a cap.")
+    most_cost: float | None = Field(None, ge=0, description="In US dollars, or 0 where no price is known.")
 
 
 class BatchChanged(BatchEvent):
-    """A batch has come a step further. One that is `refused` never ran, and cost nothing."""
+    """A batch has come a step further.
+
+    One that is `refused` never ran, and cost nothing. One that is `lost` counts as the most that it can cost.
+    """
 
     type: Literal["batch.changed.v1"] = "batch.changed.v1"
     state: BatchState

@@ -40,7 +40,7 @@ ROOMS = (4096, 16_384, 65_536)
 FIRST_ROOM = ROOMS[0]
 # In `Reply.sent`, the mark of an application's reply. Its value is a hash of the request's template.
 APPLICATION = "application"
-# The first key of `Reply.sent`, where the reply came in a batch.
+# The first key of `Reply.sent`, where the reply came in a batch. Its value is the batch's name.
 BATCH = "batch"
 
 

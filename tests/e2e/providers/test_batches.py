@@ -1,7 +1,11 @@
 """`--batch` through the real SDKs: the scores of a direct run at half the price, and nothing billed twice."""
 
+import asyncio
+import itertools
+import json
 import os
 import signal
+import threading
 from collections import Counter
 
 import pytest
@@ -50,6 +54,21 @@ def lab(lab, monkeypatch):
 
 def run(lab, models="openai/m", **settings):
     return lab.run(models=models, config="config.toml", batch=True, **settings)
+
+
+def directly(lab, models="openai/m", **settings):
+    return lab.run(models=models, config="config.toml", **settings)
+
+
+def paid(report):
+    return sum(each.paid.calls for each in report.spend), sum(each.paid.known_cost for each in report.spend)
+
+
+def assert_holds(report):
+    """Check that a run's seal covers its spend, and that the log gives the same cost again."""
+    assert cli(f"audit bundle {report.run} --output run.bundle").status == 0
+    assert cli(f"audit verify run.bundle --digest {report.seal} --json").json["verified"]
+    assert cli(f"replay {report.run} --json").json["cost"] == report.cost
 
 
 def times_asked(lab):
@@ -219,7 +238,7 @@ def test_status_shows_a_batch_and_cancel_cancels_it(lab, model):
     assert times_asked(lab) == Counter(range(20))
 
 
-def test_cancel_stops_a_live_run_and_then_it_may_be_asked_directly(lab):
+def test_cancel_stops_a_live_run_and_a_direct_one_takes_what_had_finished(lab):
     lab.server.holds = True
     process = lab.start(f"{COMMAND} --model openai/m")
     eventually(lambda: lab.server.batches and states() == ["submitted"])
@@ -228,7 +247,24 @@ def test_cancel_stops_a_live_run_and_then_it_may_be_asked_directly(lab):
 
     process.communicate(timeout=60)
     assert [batch.state for batch in lab.server.batches.values()] == ["cancelled"]
-    assert lab.run().status == "complete"
+    report = directly(lab)
+    assert (report.status, states(), times_asked(lab)) == ("complete", ["collected"], Counter(range(20)))
+    assert report.cost == pytest.approx(18 * 0.02 + 2 * 0.01)
+
+
+def test_a_direct_run_waits_for_a_batch_that_is_still_being_cancelled(lab):
+    lab.server.holds, lab.server.done_at_cancel = True, None
+    killed_at(lab, "before poll", f"{COMMAND} --model openai/m")
+    cli("cancel latest")
+    polls = itertools.count()
+
+    def end_at_the_sixth_look(step):
+        if step == "before poll":
+            lab.server.holds = next(polls) < 5
+
+    lab.server.on_step = end_at_the_sixth_look
+
+    assert paid(directly(lab)) == (20, pytest.approx(0.21)) and times_asked(lab) == Counter(range(20))
 
 
 def test_another_run_takes_its_answers_from_an_open_batch(lab):
@@ -238,31 +274,149 @@ def test_another_run_takes_its_answers_from_an_open_batch(lab):
 
     assert figures(report, "mean") == [(0.7,), (0.7,)]
     assert times_asked(lab) == Counter([*range(20)] * 2)
+    # Each run pays for the batch that it sent.
+    sender = run(lab)
+    assert [paid(each) for each in (report, sender)] == [(20, pytest.approx(0.21))] * 2
+    assert states(sender.run) == ["collected"]
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_batched_replies_that_another_run_got_directly_are_in_the_spend(lab, model):
+def test_a_direct_run_takes_its_answers_from_a_finished_batch(lab, model):
     killed_at(lab, "before poll", f"{COMMAND} --model {model}")
-    direct = lab.run(models=model, config="config.toml", limit=15)
 
-    report = run(lab, model)
+    other = directly(lab, model, limit=15)
+    sender = directly(lab, model)
 
-    assert figures(report, "mean", "scored") == [(0.7, 20)] and states(report.run) == ["collected"]
-    assert (len(lab.server.batched), report.cost) == (19, pytest.approx(0.02 + 19 * 0.01))
-    assert sum(each.spend[0].paid.calls for each in (direct, report)) == len(lab.server.calls)
-    assert cli("audit bundle latest --output run.bundle").status == 0
-    assert cli(f"audit verify run.bundle --digest {report.seal} --json").json["verified"]
-    assert cli(f"replay {report.run} --json").json["cost"] == report.cost
+    assert (other.status, paid(other), times_asked(lab)) == ("complete", (0, 0), Counter(range(20)))
+    assert figures(sender, "mean", "scored") == [(0.7, 20)] and states(sender.run) == ["collected"]
+    assert paid(sender) == (20, pytest.approx(0.02 + 19 * 0.01))
+    assert_holds(other)
 
 
-def test_a_run_that_ends_without_a_batch_says_that_its_cost_lacks_it(lab):
+def test_a_direct_judge_takes_its_replies_from_a_finished_batch(lab):
+    lab.write(long_rows(5))
+    lab.server.respond = with_judge({4: 1})
+    directly(lab, judges="openai/m")
+    lab.take_calls()
+    killed_at(lab, "before poll", f"{COMMAND} --model openai/m --judge google/m")
+
+    report = directly(lab, judges="google/m")
+
+    assert (report.status, len(lab.server.calls), len(lab.server.batches)) == ("complete", 10, 1)
+    assert lab.server.batched and paid(report)[0] == 10
+
+
+def test_a_direct_run_stops_at_a_running_batch_of_another_run(lab):
     lab.server.holds = True
+    killed_at(lab, "before poll", f"{COMMAND} --model openai/m")
+    sender, (batch,) = cli("status latest --json").json["run"], lab.server.batches.values()
+    command = "run quiz.jsonl --config config.toml --model openai/m --limit 15"
+
+    for stopped in (cli(command), cli(f"{command} --remote")):
+        said = " ".join((stopped.out + stopped.err).split())
+        assert stopped.status and len(lab.server.calls) == 1
+        assert all(each in said for each in (batch.id, "--batch", f"cabbage cancel {sender}"))
+
+    assert cli(f"cancel {sender}").status == 0
+    assert cli(command).status == 0 and set(times_asked(lab).values()) == {1}
+
+
+def test_a_running_batch_of_other_questions_is_no_hindrance(lab):
+    lab.server.holds = True
+    killed_at(lab, "before poll", f"{COMMAND} --model openai/m")
+    lab.write(choice_rows(30)[20:])
+
+    assert paid(directly(lab)) == (10, pytest.approx(0.2))
+
+
+def answered_elsewhere(lab, model):
+    """Leave a run with a batch that it doesn't need, since another run had to do without it."""
+    lab.server.holds = True
+    killed_at(lab, "before poll", f"{COMMAND} --model {model}")
+    assert cli("cancel latest --config config.toml").status == 0
+    lab.server.on_step = lambda step: step == "before poll"
+    assert paid(directly(lab, model, repeats=2))[0] == 39
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_replies_that_a_run_no_longer_needs_are_in_its_spend(lab, model):
+    answered_elsewhere(lab, model)
+    lab.server.on_step = lambda _step: None
+
+    report = directly(lab, model)
+
+    assert (report.status, states(report.run)) == ("complete", ["collected"])
+    assert paid(report) == (3, pytest.approx(0.02 + 2 * 0.01)) and len(lab.server.calls) == 39 + 3
+    assert_holds(report)
+
+
+def test_a_batch_that_cannot_be_read_counts_as_the_most_that_it_can_cost(lab):
+    lab.config(CONFIG.replace("input = 1000", "input = 0"))
+    answered_elsewhere(lab, "openai/m")
+
+    report = directly(lab)
+
+    assert (report.status, states(report.run)) == ("complete", ["lost"])
+    assert paid(report) == (20, pytest.approx(0.01 + 19 * 4096 * 0.001))
+    assert report.spend[0].paid.estimated_calls == 19
+    assert_holds(report)
+
+
+def test_a_run_that_has_stopped_early_cancels_and_counts_its_batch(lab):
+    lab.write(choice_rows(300))
+    lab.server.respond, lab.server.holds = always_right, True
+    directly(lab, limit=100)
+    killed_at(lab, "before poll", f"{COMMAND} --model openai/m --precision 0.1")
+
+    report = run(lab, precision=0.1)
+
+    assert (report.status, [batch.state for batch in lab.server.batches.values()]) == (
+        "complete",
+        ["cancelled"],
+    )
+    assert paid(report) == (3, pytest.approx(0.02 + 2 * 0.01)) and len(lab.server.calls) == 103
+
+
+def test_what_a_batch_cost_counts_against_the_cap_of_a_direct_run(lab):
+    lab.server.holds, lab.server.done_at_cancel = True, 10
     killed_at(lab, "before poll", f"{COMMAND} --model openai/m")
     cli("cancel latest")
 
-    assert "not in its cost" in lab.cli("run quiz.jsonl --config config.toml --model openai/m")[1]
-    lab.server.holds = False
-    assert "not in its cost" not in lab.cli(f"{COMMAND} --model google/m")[1]
+    report = directly(lab, max_cost=0.15, concurrency=1)
+
+    assert (report.paused, report.cost) == (True, pytest.approx(0.02 + 10 * 0.01 + 2 * 0.02))
+
+
+def test_two_runs_that_send_the_same_requests_at_once_pay_once(lab):
+    uploads, both = [], threading.Event()
+
+    async def upload_together(request):
+        uploads.append(request)
+        if len(uploads) == 2:
+            both.set()
+        await asyncio.to_thread(both.wait, 30)
+
+    lab.server.before_upload = upload_together
+    processes = [lab.start(f"{COMMAND} --model openai/m --json --repeats {n}") for n in (1, 2)]
+    reports = [json.loads(lab.finish(process, 0)[0]) for process in processes]
+
+    assert both.is_set() and times_asked(lab) == Counter([*range(20)] * 2)
+    assert sum(report["spend"][0]["paid"]["calls"] for report in reports) == 40
+
+
+def test_a_study_sends_batches_too(lab):
+    lab.write(long_rows(5))
+    lab.server.respond = with_judge({4: 1})
+    directly(lab, judges="openai/m")
+    judging = lab.server.respond
+    lab.server.respond = lambda call: Says("In other words.") if call.api == "anthropic" else judging(call)
+
+    study = cli(
+        "study length latest --rewriter anthropic/m --judge google/m --batch --config config.toml --json"
+    )
+
+    assert study.status == 0, study.err
+    assert {call.api for call in lab.server.batched} == {"anthropic", "google"}
 
 
 def test_imported_answers_are_judged_in_batches_at_the_configs_price_and_under_a_cap(lab):
@@ -294,6 +448,29 @@ def test_the_estimate_and_the_cap_use_half_the_price(lab):
     report = run(lab, max_tokens=5, max_cost=0.111)
     assert (report.status, report.cost) == ("complete", pytest.approx(0.11))
     assert times_asked(lab) == Counter(range(20))
+
+
+def test_a_cap_that_covers_the_cost_needs_few_batches_and_cuts_no_reply_short(lab):
+    lab.config(CONFIG.replace("input = 1000", "input = 0"))
+    lab.write(choice_rows(40))
+    lab.server.respond = lambda call: thinking(call, 300 * (number(call) == 30), always_right(call))
+
+    # With all their room, the 39 requests could cost $160.
+    report = run(lab, max_cost=6)
+
+    assert figures(report, "mean", "scored") == [(1, 40)] and len(lab.server.batches) <= 3
+    assert [cap_of(call) for call in lab.server.calls if number(call) == 30] == [256, 4096]
+    assert paid(report)[0] == len(lab.server.calls) == 41
+
+
+def test_a_cap_that_allows_only_tiny_batches_pauses_and_names_one_that_will_do(lab):
+    lab.config(CONFIG.replace("input = 1000", "input = 0"))
+    command = f"{COMMAND} --model openai/m --max-tokens 1000 --max-cost"
+
+    paused = cli(f"{command} 2.5")
+
+    assert lab.server.batches == {} and "--max-tokens" in paused.out and "$19.01" in paused.out
+    assert (cli(f"{command} 19.02").status, len(lab.server.batches)) == (0, 1)
 
 
 def test_a_bad_key_is_found_before_any_batch(lab):

@@ -23,7 +23,7 @@ from cabbage_infra.llm.batches.interface import (
     request_id,
 )
 from cabbage_infra.llm.capabilities import Parameters
-from cabbage_infra.llm.interface import ModelRequest
+from cabbage_infra.llm.interface import AttemptError, ModelRequest
 from cabbage_infra.llm.providers.anthropic import AnthropicClient
 
 _PATH = "v1/messages/batches"
@@ -91,8 +91,10 @@ class AnthropicBatches(BatchApi):
             batch = await self.client.sdk.messages.batches.retrieve(batch_id)
         if batch.processing_status != "ended":
             return Progress("running")
+        if batch.archived_at:
+            raise AttemptError("the batch's results are no longer kept", status=404)
         # Not its `results_url`, which could take the key to another host.
-        return Progress("ended", () if batch.archived_at else (_results_of(batch_id),))
+        return Progress("ended", (_results_of(batch_id),))
 
     async def download(self, file: str, into: IO[bytes]) -> None:
         async for chunk in self.client.download(file):

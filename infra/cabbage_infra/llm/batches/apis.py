@@ -68,6 +68,18 @@ async def find_batch(api: BatchApi, record: BatchRecord) -> str | None:
     return await answer_of(api, api.find(sought), _LOOK_SECONDS)
 
 
+async def is_running(apis: BatchApis, record: BatchRecord) -> bool:
+    """Say whether the provider is known to be working on a batch."""
+    api = apis.of(record.model, record.api)
+    try:
+        found = record.provider_id or await find_batch(api, record)
+        return found is not None and (await progress_of(api, found)).state != "ended"
+    except UndecidedError:
+        return True
+    except AttemptError:
+        return False
+
+
 async def cancel_batch(apis: BatchApis, record: BatchRecord) -> str:
     """Cancel a batch if it still runs, and return the end of a sentence on what became of it."""
     if record.state == "ended":

@@ -5,52 +5,42 @@ command, the next one looks for that batch instead of sending its requests again
 """
 
 import asyncio
-import json
 import logging
 import secrets
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from datetime import timedelta
-from typing import IO, NamedTuple
-
-import msgspec
+from dataclasses import dataclass, field
+from math import ceil
+from typing import IO
 
 from cabbage_contracts.errors import InputError
-from cabbage_contracts.messages import subjects
-from cabbage_contracts.messages.batches import MOST_REQUESTS, BatchPart, BatchPlanned, BatchState
-from cabbage_contracts.messages.events import AnswerGiven, CallRecorded, JudgeReplied
-from cabbage_contracts.values.calls import BATCH, Role, Usage
+from cabbage_contracts.messages.batches import MOST_REQUESTS, BatchPlanned, BatchState
+from cabbage_contracts.values.calls import Role
 from cabbage_infra.bus.client import now
+from cabbage_infra.bus.runs import last_life_event
+from cabbage_infra.bus.topology import is_hosted
 from cabbage_infra.call_errors import CallError
 from cabbage_infra.llm.batches.account import BatchAccount
 from cabbage_infra.llm.batches.apis import answer_of, find_batch, progress_of
-from cabbage_infra.llm.batches.interface import BatchApi, UndecidedError, server_of
+from cabbage_infra.llm.batches.interface import CANCELLING_SECONDS, BatchApi, UndecidedError, server_of
 from cabbage_infra.llm.batches.parking import Parking
-from cabbage_infra.llm.batches.records import BatchRecord
+from cabbage_infra.llm.batches.records import BatchRecord, still_running
+from cabbage_infra.llm.batches.results import Results
 from cabbage_infra.llm.batches.spool import Spool
-from cabbage_infra.llm.calls.answering import load_images
-from cabbage_infra.llm.calls.recorded import recorded_call
+from cabbage_infra.llm.batches.writing import BatchWriter, TooLittleLeftError, Written
 from cabbage_infra.llm.interface import AttemptError
 from cabbage_infra.llm.providers.errors import RETRYABLE, classify, explain_failure
-from cabbage_infra.llm.providers.responses import most_input_tokens
 from cabbage_infra.llm.providers.targets import Target
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS, _QUICK_SECONDS = 0.1, 5
 _LEAST_IDLE_SECONDS, _MOST_IDLE_SECONDS = 0.3, 2
 # A provider may list a new batch late, so it must be missing this often before it is taken as never created.
 _MISSES = 4
-_FAILED_SUBMISSIONS = 4
+_FAILED_SUBMISSIONS = _FAILED_LOOKS = 4
 # Gemini allows 100 for a whole project.
 _MOST_OPEN = 40
-_RESULTS_ARE_KEPT = timedelta(days=29)
-_RESULTS: dict[Role, tuple[subjects.Stream, Callable[[str], str], type[CallRecorded]]] = {
-    "answer": (subjects.ANSWERS, subjects.answer, AnswerGiven),
-    "judge": (subjects.VERDICTS, subjects.verdict, JudgeReplied),
-}
 _log = logging.getLogger("cabbage")
 
 
@@ -62,19 +52,16 @@ class _Followed:
     is_checking: bool = False
     next_look: float = 0
     misses: int = 0
-    is_failing: bool = False
-
-
-class _Written(NamedTuple):
-    parts: tuple[BatchPart, ...]
-    most_cost: float
+    failures: int = 0
+    is_announced: bool = False
+    since: float = field(default_factory=time.monotonic)
 
 
 class Batcher:
     """The batches of one model in one role.
 
-    It also takes results from the open batches of other runs, but records nothing about those.
-    `on_duplicate` is told of a batch, and of a direct call for which that batch has a reply too.
+    It also takes results from the open batches of other runs. In a command without `--batch` that is all
+    it does, and it waits only for a batch that is being cancelled.
     """
 
     def __init__(
@@ -84,13 +71,13 @@ class Batcher:
         role: Role,
         target: Callable[[], Target],
         on_halt: Callable[[CallError], Awaitable[None]],
-        on_duplicate: Callable[[str, CallRecorded], Awaitable[None]],
     ) -> None:
         self._account, self._model, self._target, self._on_halt = account, model, target, on_halt
-        self._on_duplicate = on_duplicate
         self._role: Role = role
         self.spool = Spool()
         self.parking = Parking(account.bus, self.spool, account.attempt, model, role)
+        self.writer = BatchWriter(account, self.spool, model, role)
+        self.has_stopped = False
         # Why no further request is taken.
         self.halt: CallError | None = None
         self._known: dict[str, BatchRecord] = {}
@@ -101,26 +88,32 @@ class Batcher:
         self._next_submission = 0.0
         self._failures = 0
 
-    def api_of(self, batch: str) -> BatchApi:
-        return self._account.apis.of(self._model, self._known[batch].api)
+    def results_of(self, batch: str) -> Results:
+        return Results(self._account.bus, self._account.apis, self.spool, self._known[batch])
 
-    async def read_log(self) -> None:
-        """Learn which requests are in open batches already."""
+    async def read_log(self) -> list[BatchRecord]:
+        """Learn which requests are in open batches already, and return those that took waiting ones."""
+        taking = []
         async with self._reading:
             await self._account.log.catch_up()
             for record in self._account.log:
                 is_ours = (record.model, record.role) == (self._model, self._role)
-                if not is_ours or record.is_closed or record.name in self._known:
+                if (
+                    not (is_ours and record.is_open_to(self._account.attempt.run))
+                    or record.name in self._known
+                ):
                     continue
                 if self._is_own(record) or record.server == server_of(self._target()):
                     were_waiting = self.spool.add_batch(record.name, await self._account.log.parts_of(record))
                     self._known[record.name] = record
+                    if were_waiting:
+                        taking.append(record)
                     if were_waiting or self._is_own(record):
                         self.follow(record.name)
+        return taking
 
     def follow(self, batch: str) -> None:
         self._followed.setdefault(batch, _Followed(self._known[batch]))
-        self._account.under_way.add(batch)
 
     async def serve(self, stopping: asyncio.Event) -> None:
         """Work until `stopping` is set. Stopping at any point is as safe as a crash."""
@@ -128,10 +121,13 @@ class Batcher:
             working = group.create_task(self._work())
             await stopping.wait()
             working.cancel()
+        self.has_stopped = True
         await self._close_downloaded()
 
     async def _work(self) -> None:
         idle_seconds = min(max(self._account.poll_seconds, _LEAST_IDLE_SECONDS), _MOST_IDLE_SECONDS)
+        with suppress(CallError):  # The model's first call says what is wrong with its settings.
+            await self.read_log()
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             for batch in [each for each in self._followed.values() if each.next_look <= time.monotonic()]:
@@ -161,51 +157,35 @@ class Batcher:
             api = self._account.apis.of(self._model, self._target().api)
             with tempfile.TemporaryFile() as lines:
                 name = secrets.token_hex(8)
-                if (written := await self._write(api, name, lines)).parts:
+                if (written := await self.writer.write(api, name, lines, self._size)).parts:
                     await self._send(api, name, lines, written)
-                elif self.spool.has_waiting():
-                    await self._wait_for_money()
+            # Some requests may have got their replies elsewhere.
+            self.parking.has_news = True
+        except TooLittleLeftError as shortage:
+            await self._wait_for_money(shortage)
         except InputError as error:
-            await self._halt(CallError("setup", str(error), halts=True))
+            await self.stop_taking(CallError("setup", str(error), halts=True))
         except CallError as error:
-            await self._halt(CallError(error.cause, str(error), halts=True))
+            await self.stop_taking(CallError(error.cause, str(error), halts=True))
         except OSError as error:
             message = f"Can't write a batch to the temporary folder ({error.strerror}). Free some space."
-            await self._halt(CallError("storage", message, halts=True))
+            await self.stop_taking(CallError("storage", message, halts=True))
 
-    async def _write(self, api: BatchApi, name: str, lines: IO[bytes]) -> _Written:
-        """Write as many waiting requests as fit into a batch, and under the cap."""
-        account, count, cost = self._account, 0, 0.0
-        left = await account.dollars_left()
-        parts: dict[str, list[str]] = defaultdict(list)
-        for request, parameters in self.spool.waiting():
-            most = Usage(input_tokens=most_input_tokens(request), output_tokens=request.model.max_tokens)
-            dollars = account.cost_of(self._model, most)
-            if count == min(self._size, api.most_requests) or (dollars and cost + dollars > left):
-                break
-            images = await load_images(account.blobs, {i for m in request.prompt.messages for i in m.images})
-            line = msgspec.json.encode(api.line(name, replace(request, images=images), parameters))
-            if count and lines.tell() + len(line) >= api.most_bytes:
-                break
-            lines.write(line + b"\n")
-            parts[json.dumps(parameters.record(request))].append(request.key)
-            count, cost = count + 1, cost + dollars
-            await asyncio.sleep(0)
-        each = (BatchPart(sent=json.loads(sent), keys=tuple(keys)) for sent, keys in parts.items())
-        return _Written(tuple(each), cost)
-
-    async def _wait_for_money(self) -> None:
+    async def _wait_for_money(self, shortage: TooLittleLeftError) -> None:
         """Wait for the batches under way, which usually cost far less than was set aside for them."""
-        if self._account.under_way:
+        if self._account.under_way():
             self._next_submission = time.monotonic() + min(self._account.poll_seconds, _MOST_IDLE_SECONDS)
             return
+        cap = self._account.allowance.max_cost or 0
         message = (
-            f"A further batch could pass the cap of ${self._account.allowance.max_cost:g}. "
-            "Raise --max-cost to go on."
+            f"A batch must fit under the cap of ${cap:g} even if every reply is as long as it may be, and "
+            f"only {shortage.fitting:,} of the next {shortage.waiting:,} requests to {self._model} would. "
+            f"Lower --max-tokens, or raise --max-cost: ${ceil((cap + shortage.shortfall) * 100) / 100:,.2f} "
+            "would send them all at once."
         )
-        await self._halt(CallError("cost_cap", message, halts=True))
+        await self.stop_taking(CallError("cost_cap", message, halts=True))
 
-    async def _send(self, api: BatchApi, name: str, lines: IO[bytes], written: _Written) -> None:
+    async def _send(self, api: BatchApi, name: str, lines: IO[bytes], written: Written) -> None:
         account, requests = self._account, sum(len(part.keys) for part in written.parts)
         try:
             lines.seek(0)
@@ -224,9 +204,14 @@ class Batcher:
             api=api.target.api,
             server=server_of(api.target),
             parts=written.parts,
-            most_cost=None if account.allowance.max_cost is None else written.most_cost,
+            most_cost=written.most_cost,
         )
-        record = self._known[name] = await account.log.plan(planned)
+        async with self._reading:
+            record = self._known[name] = await account.log.plan(planned)
+        # Of two commands that plan the same requests at once, the one that is first in the log sends them.
+        if any(rival.sequence < record.sequence for rival in await self.read_log()):
+            await self._note(record, "refused")
+            return
         await account.sync()
         self.spool.add_batch(name, written.parts)
         self.follow(name)
@@ -248,35 +233,49 @@ class Batcher:
         )
 
     async def _look_at(self, batch: _Followed) -> None:
-        record = batch.record
-        batch.next_look = time.monotonic() + self._account.poll_seconds
-        api = self.api_of(record.name)
+        record, results = batch.record, self.results_of(batch.record.name)
+        # A command without --batch is not expected to take long.
+        poll = self._account.poll_seconds
+        batch.next_look = time.monotonic() + (
+            poll if self._account.allowance.batch else min(poll, _QUICK_SECONDS)
+        )
+        # Another command may have cancelled it, or planned it and not sent it.
+        await self._account.log.catch_up()
+        if record.state == "refused":
+            self._unfollow(record)
+            return
         try:
-            if not (record.provider_id or await self._find(api, batch)):
+            if not (record.provider_id or await self._find(results.api, batch)):
                 return
             assert record.provider_id
-            progress = await progress_of(api, record.provider_id)
-            batch.is_checking = progress.state == "checking"
-            for file in progress.files:
-                await answer_of(api, self._download(api, record, file))
-        except AttemptError as error:
-            await self._unreadable(api, batch, error)
+            progress = await progress_of(results.api, record.provider_id)
+            if progress.state == "ended" and not progress.refusal:
+                await results.download(progress.files)
+        except UndecidedError:
+            batch.is_checking = False
+            await self._goes_on(batch)
             return
-        batch.is_failing = False
+        except AttemptError as error:
+            await self._unreadable(results.api, batch, error)
+            return
+        batch.is_checking, batch.failures = progress.state == "checking", 0
         if progress.refusal:
             await self._refused(record, progress.refusal)
         elif progress.state == "ended":
             await self._ended(record)
+        else:
+            await self._goes_on(batch)
 
     async def _find(self, api: BatchApi, batch: _Followed) -> bool:
-        """Look for a batch that was planned, and say whether it is found."""
-        record = batch.record
-        try:
-            record.provider_id = await find_batch(api, record)
-        except UndecidedError:
-            batch.is_checking = False
-            return False
-        if record.provider_id:
+        """Look for a batch that was planned, and say whether it is found. Raises `UndecidedError`."""
+        record, bus = batch.record, self._account.bus
+        if not self._is_own(record):
+            _, last = await last_life_event(bus, record.run)
+            # Its own command is still sending it, and will say in the log what came of that.
+            if last and await is_hosted(bus, last.attempt.pool):
+                return False
+        if found := await find_batch(api, record):
+            record.provider_id = found
             await self._note(record, "submitted")
             return True
         batch.misses += 1
@@ -284,16 +283,26 @@ class Batcher:
             await self._refused(record, AttemptError("the batch was not created", billed=True))
         return False
 
-    async def _download(self, api: BatchApi, record: BatchRecord, file: str) -> None:
-        with tempfile.TemporaryFile() as lines:
-            await api.download(file, lines)
-            lines.seek(0)
-            self.spool.add_results(record.name, (api.result(line) for line in lines if line.strip()))
+    async def _goes_on(self, batch: _Followed) -> None:
+        """Decide whether a command without `--batch` waits for a batch that has not ended."""
+        record = batch.record
+        if self._account.allowance.batch:
+            return
+        if not record.was_cancelled:
+            await self._halt_for(record, CallError("setup", still_running(record), halts=True))
+        elif not record.provider_id or time.monotonic() - batch.since > CANCELLING_SECONDS:
+            self._unfollow(record)
+        elif not batch.is_announced:
+            batch.is_announced = True
+            _log.info("%s is being cancelled. Waiting for the replies that it has.", record.title)
 
     async def _ended(self, record: BatchRecord) -> None:
-        self.spool.end_batch(record.name)
+        account = self._account
         if not self._is_own(record):
             self.spool.forget_failures(record.name)
+        elif account.has_cap:
+            billed = self.results_of(record.name).usage_since(account.began)
+            account.costs[record.name] = sum([account.cost_of(self._model, usage) async for usage in billed])
         await self._note(record, "ended")
         del self._followed[record.name]
         self._downloaded.append(record)
@@ -303,32 +312,26 @@ class Batcher:
         self._size = min(self._size + self._size // 4 + 1, MOST_REQUESTS)
 
     async def _unreadable(self, api: BatchApi, batch: _Followed, error: AttemptError) -> None:
-        """Wait out an outage. A batch that may be paid for is never given up while it may still be there."""
+        """Wait out an outage. Only the user gives up a batch that may be paid for and may still be there."""
         record, cause = batch.record, classify(error)
-        said = explain_failure(error, api.target)
-        if cause in RETRYABLE:
-            if not batch.is_failing:
-                _log.warning(
-                    "A batch of %s can't be read for now, so it is tried again. %s", self._model, said
-                )
-            batch.is_failing = True
-            return
-        is_too_old = now() - record.planned_at > _RESULTS_ARE_KEPT
-        if not self._is_own(record) or (cause == "not_found" and (record.was_cancelled or is_too_old)):
-            await self._ended(record)
-            return
-        self._unfollow(record)
-        message = (
-            f"Batch {record.provider_id or record.name} can't be read. Use the key and project that made it, "
-            f"or give it up with `cabbage cancel {record.run}`. {said}"
-        )
-        await self._halt(CallError(cause, message, halts=True))
+        said, batch.failures = explain_failure(error, api.target), batch.failures + 1
+        if cause in RETRYABLE and (self._account.allowance.batch or batch.failures < _FAILED_LOOKS):
+            if batch.failures == 1:
+                _log.warning("%s can't be read for now, so it is tried again. %s", record.title, said)
+        elif record.was_cancelled or (cause == "not_found" and record.is_too_old):
+            self._unfollow(record)
+        else:
+            message = (
+                f"{record.title} can't be read. Try again with the key and project that made it, "
+                f"or give it up with `cabbage cancel {record.run}`. {said}"
+            )
+            await self._halt_for(record, CallError(cause, message, halts=True))
 
     async def _refused(self, record: BatchRecord, error: AttemptError) -> None:
         await self._note(record, "refused")
         self._unfollow(record)
-        if self._is_own(record):
-            await self._not_taken(self.api_of(record.name), error, record.requests)
+        if self._is_own(record) and self._account.allowance.batch:
+            await self._not_taken(self.results_of(record.name).api, error, record.requests)
 
     async def _not_taken(self, api: BatchApi, error: AttemptError, requests: int) -> None:
         """Decide when to try again after a batch was turned away, and with how many requests."""
@@ -347,43 +350,34 @@ class Batcher:
         else:
             said = explain_failure(error, api.target)
             message = f"Its batch was not taken. {said} Without --batch, it is asked directly."
-            await self._halt(CallError(cause, message, halts=True))
+            await self.stop_taking(CallError(cause, message, halts=True))
 
     def _unfollow(self, record: BatchRecord) -> None:
         """Have the work that waits for a batch go on without it."""
         del self._followed[record.name]
-        self._account.under_way.discard(record.name)
+        self._account.given_up.add(record.name)
         self.spool.forget_failures(record.name)
         self.parking.has_news = True
 
-    async def _halt(self, error: CallError) -> None:
+    async def _halt_for(self, record: BatchRecord, error: CallError) -> None:
+        # In this order, so that none of its requests is sent again.
+        await self.stop_taking(error)
+        self._unfollow(record)
+
+    async def stop_taking(self, error: CallError) -> None:
         """Take no further request. The batches that are under way are still collected."""
         self.halt = error
-        self.spool.drop_waiting()
+        self.spool.drop_all_waiting()
         self.parking.has_news = True
         await self._on_halt(error)
 
     async def _close_downloaded(self) -> None:
         """Close the batches whose replies are all in the log. A later command reads the others again."""
         for record in list(self._downloaded):
-            if self._is_own(record) and await self._account_for_unused(record):
+            results = self.results_of(record.name)
+            if self._is_own(record) and await results.discard_surplus(keeps_unasked=True):
                 await self._note(record, "collected")
             self._downloaded.remove(record)
-            self._account.under_way.discard(record.name)
-            self._account.settled.add(record.name)
-
-    async def _account_for_unused(self, record: BatchRecord) -> bool:
-        """Count the replies that a direct call got ahead of, and say whether the log has all the others."""
-        (stream, subject, kind), has_all = _RESULTS[self._role], True
-        for key in self.spool.unused_replies(record.name):
-            recorded = None
-            with suppress(CallError):
-                recorded = await recorded_call(self._account.bus, stream, subject(key), kind)
-            if not recorded:
-                has_all = False
-            elif BATCH not in recorded.reply.sent:
-                await self._on_duplicate(record.name, recorded)
-        return has_all
 
     async def _note(self, record: BatchRecord, state: BatchState) -> None:
         if self._is_own(record) and record.state != state:

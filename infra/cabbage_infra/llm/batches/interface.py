@@ -27,6 +27,8 @@ _APIS = {
 _CONNECTIONS = 4
 # By how much our clock may differ from the provider's.
 CLOCK_ERROR = timedelta(hours=1)
+# How long a cancelled batch is waited for. OpenAI says that it may take ten minutes to end.
+CANCELLING_SECONDS = 900
 # The status of a request that was never run, because its batch expired or was cancelled.
 NOT_RUN = 408
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from cabbage_contracts.errors import ServiceError
 from cabbage_contracts.messages import subjects
@@ -11,6 +11,8 @@ from cabbage_contracts.messages.codec import UnreadableError, decode
 from cabbage_contracts.values.calls import Role
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.consumers import LogReader, Stored
+
+_RESULTS_ARE_KEPT = timedelta(days=29)
 
 
 @dataclass
@@ -32,9 +34,22 @@ class BatchRecord:
     was_cancelled: bool = False
 
     @property
+    def title(self) -> str:
+        return f"Batch {self.provider_id or self.name} of {self.model}"
+
+    @property
+    def is_too_old(self) -> bool:
+        """Whether the provider may have deleted its results."""
+        return now() - self.planned_at > _RESULTS_ARE_KEPT
+
+    def is_open_to(self, run: str) -> bool:
+        """Say whether a run must mind it, as one of its own or as one that may have its replies."""
+        return not self.is_closed and (self.run == run or not self.is_too_old)
+
+    @property
     def is_closed(self) -> bool:
         """Whether the provider has nothing more for it."""
-        return self.state in ("collected", "refused")
+        return self.state in ("collected", "refused", "lost")
 
     @property
     def is_awaited(self) -> bool:
@@ -99,6 +114,14 @@ class BatchLog:
 async def batches_of(bus: Bus, run: str) -> BatchLog:
     await (log := BatchLog(bus, run)).catch_up()
     return log
+
+
+def still_running(record: BatchRecord) -> str:
+    """Word why a command without `--batch` doesn't ask what a batch holds."""
+    return (
+        f"{record.title} is still running, with requests that this command would pay for again. "
+        f"Add --batch to wait for it, or give it up with `cabbage cancel {record.run}`."
+    )
 
 
 def _record_of(planned: BatchPlanned, sequence: int) -> BatchRecord:

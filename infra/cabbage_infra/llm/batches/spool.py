@@ -3,14 +3,11 @@
 Nothing here needs to outlive the process, because the log and the provider have it all.
 """
 
-import json
 import pickle
 import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
-
-from pydantic import JsonValue
 
 from cabbage_contracts.messages.batches import BatchPart
 from cabbage_infra.llm.batches.interface import NOT_RUN, Result, error_body, request_id
@@ -19,8 +16,8 @@ from cabbage_infra.llm.interface import ModelRequest
 
 _TABLES = """
 PRAGMA journal_mode = OFF; PRAGMA cache_size = -4000;
-CREATE TABLE waiting (request UNIQUE, pickled);
-CREATE TABLE sent (request, key, batch, parameters, status, is_used, body, UNIQUE (batch, request));
+CREATE TABLE waiting (request UNIQUE, most_cost, pickled);
+CREATE TABLE sent (request, key, batch, part, status, is_used, body, UNIQUE (batch, request));
 CREATE INDEX by_request ON sent (request);
 CREATE TABLE parked (request, work);
 """
@@ -28,14 +25,25 @@ _IS_PENDING = """(
     EXISTS (SELECT 1 FROM waiting WHERE waiting.request = {0})
     OR EXISTS (SELECT 1 FROM sent WHERE sent.request = {0} AND status IS NULL)
 )"""
+_OUTCOMES = "SELECT batch, key, part, status, body, is_used FROM sent WHERE status IS NOT NULL"
 _NO_RESULT = error_body({"message": "the batch expired or was cancelled before this request was run"})
+
+
+class Waiting(NamedTuple):
+    """A request that is in no batch yet. It lacks its images."""
+
+    request: ModelRequest
+    parameters: Parameters
+    was_cut_off: bool
 
 
 class Outcome(NamedTuple):
     """What one batch gave for a request."""
 
     batch: str
-    sent: dict[str, JsonValue]
+    key: str
+    # Without its keys.
+    part: BatchPart
     status: int
     body: bytes
     # Whether this process has already put it into the log.
@@ -53,28 +61,37 @@ class Spool:
     def close(self) -> None:
         self._db.close()
 
-    def add(self, request: ModelRequest, parameters: Parameters) -> None:
-        pickled = pickle.dumps((replace(request, images={}), parameters))
-        self._db.execute("INSERT OR IGNORE INTO waiting VALUES (?, ?)", (request_id(request.key), pickled))
+    def add(self, waiting: Waiting, most_cost: float) -> None:
+        pickled = pickle.dumps(waiting._replace(request=replace(waiting.request, images={})))
+        row = (request_id(waiting.request.key), most_cost, pickled)
+        self._db.execute("INSERT OR IGNORE INTO waiting VALUES (?, ?, ?)", row)
+
+    def waiting_in_all(self) -> tuple[int, float]:
+        """Return how many requests wait, and the most that they can cost."""
+        count, dollars = self._db.execute("SELECT count(*), total(most_cost) FROM waiting").fetchone()
+        return count, dollars
 
     def has_waiting(self, at_least: int = 1) -> bool:
         return self._has("waiting LIMIT 1 OFFSET ?", at_least - 1)
 
-    def waiting(self) -> Iterator[tuple[ModelRequest, Parameters]]:
-        """Yield the requests, without their images, in the order in which they came."""
+    def waiting(self) -> Iterator[Waiting]:
+        """Yield the requests in the order in which they came."""
         query, row = "SELECT rowid, pickled FROM waiting WHERE rowid > ? ORDER BY rowid LIMIT 1", 0
         while found := self._db.execute(query, (row,)).fetchone():
             row, pickled = found
             yield pickle.loads(pickled)
 
-    def drop_waiting(self) -> None:
+    def drop_waiting(self, key: str) -> None:
+        self._db.execute("DELETE FROM waiting WHERE request = ?", (request_id(key),))
+
+    def drop_all_waiting(self) -> None:
         self._db.execute("DELETE FROM waiting")
 
     def add_batch(self, batch: str, parts: Iterable[BatchPart]) -> int:
         """Note the requests of a batch, and return how many of them were waiting."""
         for part in parts:
-            parameters = json.dumps(part.sent)
-            rows = ((request_id(key), key, batch, parameters) for key in part.keys)
+            shared = part.model_copy(update={"keys": ()}).model_dump_json()
+            rows = ((request_id(key), key, batch, shared) for key in part.keys)
             self._db.executemany("INSERT OR IGNORE INTO sent VALUES (?, ?, ?, ?, NULL, 0, NULL)", rows)
         query = "DELETE FROM waiting WHERE request IN (SELECT request FROM sent WHERE batch = ?)"
         return self._db.execute(query, (batch,)).rowcount
@@ -102,27 +119,19 @@ class Spool:
 
     def outcome(self, name: str, number: int) -> Outcome | None:
         """Return one of a request's results, counting from 0, if it has that many."""
-        return self._outcome(
-            "request = ? AND status IS NOT NULL ORDER BY rowid LIMIT 1 OFFSET ?", name, number
-        )
+        query = f"{_OUTCOMES} AND request = ? ORDER BY rowid LIMIT 1 OFFSET ?"
+        row = self._db.execute(query, (name, number)).fetchone()
+        return _outcome(*row) if row else None
 
-    def outcome_in(self, batch: str, name: str) -> Outcome | None:
-        return self._outcome("batch = ? AND request = ? AND status IS NOT NULL", batch, name)
-
-    def _outcome(self, condition: str, *values: object) -> Outcome | None:
-        query = f"SELECT batch, parameters, status, body, is_used FROM sent WHERE {condition}"
-        if not (row := self._db.execute(query, values).fetchone()):
-            return None
-        batch, parameters, status, body, is_used = row
-        return Outcome(batch, json.loads(parameters), status, body, bool(is_used))
+    def outcomes_in(self, batch: str) -> Iterator[Outcome]:
+        """Yield a batch's results. The spool may change meanwhile."""
+        query, name = f"{_OUTCOMES} AND batch = ? AND request > ? ORDER BY request LIMIT 1", ""
+        while row := self._db.execute(query, (batch, name)).fetchone():
+            yield (outcome := _outcome(*row))
+            name = request_id(outcome.key)
 
     def mark_used(self, name: str, batch: str) -> None:
         self._db.execute("UPDATE sent SET is_used = 1 WHERE batch = ? AND request = ?", (batch, name))
-
-    def unused_replies(self, batch: str) -> list[str]:
-        """Return the keys of the replies that this process has not put into the log."""
-        query = "SELECT key FROM sent WHERE batch = ? AND status = 200 AND NOT is_used"
-        return [key for (key,) in self._db.execute(query, (batch,))]
 
     def park(self, name: str, work: bytes) -> None:
         self._db.execute("INSERT INTO parked VALUES (?, ?)", (name, work))
@@ -144,3 +153,7 @@ class Spool:
 
     def _has(self, rows: str, *values: object) -> bool:
         return self._db.execute(f"SELECT 1 FROM {rows}", values).fetchone() is not None
+
+
+def _outcome(batch: str, key: str, part: str, status: int, body: bytes, is_used: int) -> Outcome:
+    return Outcome(batch, key, BatchPart.model_validate_json(part), status, body, bool(is_used))
