@@ -43,7 +43,7 @@ class WorkerConfig:
     services: Collection[str]
     models: Collection[str]
     judges: Collection[str]
-    # Where calls go into batches, the attempt that makes them and what it may spend.
+    # Where calls go into batches or may have replies in one, their attempt and what it may spend.
     batched: tuple[Attempt, Allowance] | None = None
 
     @classmethod

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from nats.aio.msg import Msg
 
@@ -16,7 +17,7 @@ from cabbage.estimate.prices import prices_of
 from cabbage.event_loop import FINISHING
 from cabbage.host import Host, WorkerConfig, hosted
 from cabbage.progress import Display
-from cabbage.workflows.batches import check_no_batch_is_awaited, warn_of_uncollected_batches
+from cabbage.workflows.batches import check_may_ask_directly, open_batches_for, settle_open_batches
 from cabbage.workflows.naming import list_run
 from cabbage.workflows.runner_process import RunnerProcess
 from cabbage_contracts.errors import InputError, ServiceError
@@ -149,7 +150,8 @@ class _Execution:
 
     async def _begin(self, pool: str) -> Attempt | None:
         if not self.settings.batch and await status_of(self._bus, self._run) not in ("running", "complete"):
-            await check_no_batch_is_awaited(self._bus, self._run)
+            remote = pool == SHARED_POOL
+            await check_may_ask_directly(self._bus, self.spec, self.settings, self.context.env, remote=remote)
         self._allowance = await allowance_of(self.context, self.settings, self.spec)
         return await begin_attempt(self._bus, self._run, pool, self._allowance)
 
@@ -174,13 +176,16 @@ class _Execution:
 
         await drop_dead_pools(self._bus)
         config = WorkerConfig.for_run(self.spec)
-        if self.settings.batch:
-            self.display.shows_pace = False
+        settle = None
+        if self.settings.batch or await open_batches_for(self._bus, self.spec):
+            self.display.shows_pace = not self.settings.batch
+            settle = partial(settle_open_batches, self._bus, self._run, self.settings, self.context.env)
             config = replace(config, batched=(attempt, self._allowance))
         elif self.runner:
             config = await self.runner.take_over(host, config, self.spec, self.settings)
         await host.serve(config, self.settings)
-        await end_attempt(self._bus, attempt, await schedule(self._bus, attempt, self.stopping, wind_down))
+        outcome = await schedule(self._bus, attempt, self.stopping, wind_down, settle)
+        await end_attempt(self._bus, attempt, outcome)
         await drop_pool(self._bus, host.tasks.pool)
 
     async def _watch(self) -> Status:
@@ -214,8 +219,6 @@ class _Execution:
             await list_run(self._bus, accepted, self.settings.name)
         self._note_latest(final := (accepted or self.spec).run_id)
         report = await self.context.report(final, accept_missing=self.settings.accept_missing)
-        if report.status == "complete":
-            await warn_of_uncollected_batches(self._bus, self._run)
         # Our own reporter has stopped before the run's end, and the bus closes with its host.
         await self.context.update_leaderboard()
         return report

@@ -149,7 +149,7 @@ class RecordedCalls:
         except AttemptCancelledError:
             raise CallError("setup", "The run was cancelled.", halts=True) from None
         except CapReachedError as reached:
-            await self._halt(attempt, model, paused := CallError("cost_cap", str(reached), halts=True))
+            await self.halt(attempt, model, paused := CallError("cost_cap", str(reached), halts=True))
             raise paused from None
         except CallError as error:
             telemetry.failed(self._role, model, error.cause, retrying=False)
@@ -157,7 +157,7 @@ class RecordedCalls:
                 raise SteppingAsideError from None
             if error.halts:
                 await self._served.give_way(error)
-                await self._halt(attempt, model, error)
+                await self.halt(attempt, model, error)
             raise
         finally:
             if self._announcing:
@@ -206,7 +206,7 @@ class RecordedCalls:
             )
         )
 
-    async def _halt(self, attempt: Attempt, model: str, error: CallError) -> None:
+    async def halt(self, attempt: Attempt, model: str, error: CallError) -> None:
         if attempt in self._halted:
             return
         self._halted[attempt] = error

@@ -56,10 +56,12 @@ async def schedule(
     attempt: Attempt,
     stopping: asyncio.Event,
     wind_down: Callable[[], Awaitable[None]] | None = None,
+    settle: Callable[[], Awaitable[None]] | None = None,
 ) -> Outcome:
     """See an attempt through, and return how it ended.
 
     `wind_down` lets the caller's own workers finish their calls before the outcome is decided.
+    `settle` completes the spend once nothing is left to ask, and before anything is sealed.
     """
     state = run_state_for(bus, (await planned_run(bus, attempt.run)).spec, attempt)
     state.after = position = await last_withdrawal(bus, attempt.run)
@@ -87,6 +89,8 @@ async def schedule(
             await _catch_up(bus, state, reader)
     finally:
         await retries.unsubscribe()
+    if settle and (not state.lacking() or (outcome == "incomplete" and state.all_was_tried())):
+        await settle()
     if state.lacking():
         # A server that went away meanwhile may have lost replies.
         if is_checked and bus.connection.stats["reconnects"] == reconnects:
