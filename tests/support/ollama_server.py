@@ -5,6 +5,7 @@
 
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -12,6 +13,12 @@ from urllib.parse import urlsplit
 RECORDED = json.loads((Path(__file__).parents[1] / "data/ollama/replies.json").read_text("utf-8"))
 DEFAULT_CONTEXT = 4096
 NO_MEMORY = "model requires more system memory (9.1 GiB) than is available (7.2 GiB)"
+# Its OpenAI-style reply, in the shape of its source, after a loss that is too small for the count to show.
+HALF_READ = {
+    "system_fingerprint": "fp_ollama",
+    "choices": [{"message": {"role": "assistant", "content": "I see no photo."}, "finish_reason": "stop"}],
+    "usage": {"prompt_tokens": 3500, "completion_tokens": 6, "total_tokens": 3506},
+}
 
 
 class OllamaServer:
@@ -28,6 +35,12 @@ class OllamaServer:
         # Sent in place of the next replies.
         self.next = []
         self.chats, self.requests = [], []
+        # What a gateway in front of it passes on.
+        self.paths = {"/api/show", "/api/chat", "/v1/chat/completions", "/v1/models"}
+        # By name, the owners in its OpenAI-style listing.
+        self.owners = {"smol:latest": "library", "hf.co/farm/leaf:Q4_K_M": "farm"}
+        # The seconds that its OpenAI-style API takes for a reply.
+        self.delay = 0
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
         self.url = f"http://127.0.0.1:{self._http.server_port}"
 
@@ -44,8 +57,16 @@ class OllamaServer:
         return [chat["options"].get("num_ctx") for chat in self.chats]
 
     def _answer(self, path, body):
-        if path not in ("/api/show", "/api/chat"):
+        if path not in self.paths:
             return {"status": 404, "body": b"404 page not found"}
+        if path == "/v1/models":
+            cards = [
+                {"id": name, "object": "model", "owned_by": owner} for name, owner in self.owners.items()
+            ]
+            return {"status": 200, "body": {"object": "list", "data": cards}}
+        if path == "/v1/chat/completions":
+            time.sleep(self.delay)
+            return {"status": 200, "body": HALF_READ | {"model": body["model"]}}
         if body["model"] == "nope":
             return RECORDED["not_found"]
         if path == "/api/chat":
@@ -88,7 +109,12 @@ class OllamaServer:
             def do_POST(self):
                 server.requests.append((self.path, self.headers))
                 asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                answer = server._answer(urlsplit(self.path).path, asked)
+                self._send(server._answer(urlsplit(self.path).path, asked))
+
+            def do_GET(self):
+                self._send(server._answer(urlsplit(self.path).path, None))
+
+            def _send(self, answer):
                 body = answer["body"]
                 body = body if isinstance(body, bytes) else json.dumps(body).encode()
                 self.send_response(answer["status"])

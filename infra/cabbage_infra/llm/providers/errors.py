@@ -25,6 +25,9 @@ _STATUS_BY_LABEL = (
     (re.compile(r"invalid_\w+|\w*image\w*|context_length_exceeded|INVALID_ARGUMENT"), 400),
 )
 
+# The label of a reply that Ollama gave through its OpenAI-style API, which may have cut the prompt.
+BY_OLLAMA = "fp_ollama"
+
 RETRYABLE: frozenset[FailureCause] = frozenset({"rate_limit", "outage"})
 # Every further call to the model would fail too. After any other cause, only that question is missing.
 HALTING: frozenset[FailureCause] = frozenset({"auth", "quota", "not_found", "setup"})

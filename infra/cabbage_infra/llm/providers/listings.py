@@ -55,7 +55,8 @@ async def listed_models(targets: Sequence[Target]) -> dict[str, ListedModel]:
     """Return, by name, the models that their servers describe clearly. Each provider is asked once."""
     askable = [target for target in targets if target.api in _ROUTES]
     servers = {target.provider: target for target in askable}
-    bodies = dict(zip(servers, await asyncio.gather(*map(_fetch, servers.values())), strict=True))
+    fetches = (_fetch(target, f"{target.url}/{_ROUTES[target.api]}") for target in servers.values())
+    bodies = dict(zip(servers, await asyncio.gather(*fetches), strict=True))
     found = {target.name: read_listing(bodies[target.provider], target) for target in askable}
     return {name: listed for name, listed in found.items() if listed}
 
@@ -96,14 +97,26 @@ def _figure(card: _Card, name: str) -> int | None:
     return value if isinstance(value, int) else None
 
 
-async def _fetch(target: Target) -> bytes:
+async def lists_as_ollama(target: Target) -> bool:
+    """Say whether the server's OpenAI-style listing is Ollama's."""
+    body = await _fetch(target, f"{target.url.removesuffix('/v1')}/v1/models")
+    cards = (decode(body, _Cards) or _Cards([])).data
+    return bool(cards) and all(map(_is_ollamas, cards))
+
+
+def _is_ollamas(card: _Card) -> bool:
+    """Ollama names a model `[[host/]namespace/]model:tag`, and gives the namespace as its owner."""
+    *path, model = card.id.split("/")
+    return ":" in model and card.owned_by == (path[-1] if path else "library")
+
+
+async def _fetch(target: Target, url: str) -> bytes:
     """Return the server's listing, or nothing if it does not come whole and soon."""
     # The SDK's client is this one too, but would add a second to a command that makes no call.
     import httpx2
 
     # Nothing is decompressed, so the limit holds for memory too.
     headers = {"Accept-Encoding": "identity", **target.headers_with_key}
-    url = f"{target.url}/{_ROUTES[target.api]}"
     # Plain HTTP needs no certificates, and loading them takes longer than the request.
     verify = True if url.startswith("https:") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     with suppress(Exception):  # Each proxy and transport has errors of its own, and a call will name them.

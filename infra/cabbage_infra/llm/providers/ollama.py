@@ -133,7 +133,7 @@ class OllamaClient:
         try:
             completion = await self._chat(request, parameters)
         except AttemptError as error:
-            raise _classified(error, self._target.model) from None
+            raise _classified(error, self._target) from None
         self._prompts.verify(request, completion.reply)
         return completion
 
@@ -278,7 +278,7 @@ def _message(message: Message, request: ModelRequest) -> dict[str, Any]:
 
 
 def _extra(request: ModelRequest) -> dict[str, Any]:
-    """Return the model's extra as one table, with OpenAI's spellings turned into Ollama's."""
+    """Return the model's extra as one table, with the other APIs' spellings turned into Ollama's."""
     extra: dict[str, Any] = dict(request.model.extra)
     if not isinstance(options := extra.pop("options", {}), dict):
         raise _bad_extra("options must be a table, such as { top_k = 20 }")
@@ -291,6 +291,8 @@ def _extra(request: ModelRequest) -> dict[str, Any]:
     reasoning, effort = extra.pop("reasoning", None), extra.pop("reasoning_effort", None)
     if effort := reasoning.get("effort") if isinstance(reasoning, dict) else effort:
         extra.setdefault("think", False if effort == "none" else effort)
+    if isinstance(thinking := extra.pop("thinking", None), dict):
+        extra.setdefault("think", thinking.get("type") != "disabled")
     return extra
 
 
@@ -336,7 +338,7 @@ def _read_chat(raw: bytes, headers: Mapping[str, str], sent: dict[str, JsonValue
     return reply, body
 
 
-def _classified(error: AttemptError, model: str) -> AttemptError:
+def _classified(error: AttemptError, target: Target) -> AttemptError:
     """Return the error with its class and its fix, where Ollama's status alone would mislead."""
     if error.cause:
         return error
@@ -345,5 +347,12 @@ def _classified(error: AttemptError, model: str) -> AttemptError:
         return replace(error, status=400, param="schema")
     for words, cause, sentence in _FINAL:
         if words.search(error.message):
-            return replace(error, message=sentence.format(model=model), cause=cause, said=error.message)
+            message = sentence.format(model=target.model)
+            return replace(error, message=message, cause=cause, said=error.message)
+    if error.status in (404, 405, 501) and target.provider != "ollama":
+        message = (
+            f"Ollama serves {target.name}, and only its own API keeps a prompt whole, but this address lacks "
+            f"that API. Set {target.url_setting} to Ollama's own address, or let the gateway pass /api on."
+        )
+        return replace(error, message=message, cause="setup", said=error.message)
     return error

@@ -14,8 +14,8 @@ from pydantic import JsonValue
 
 from cabbage_contracts.values.calls import Message, Reply
 from cabbage_infra.llm.capabilities import Parameters
-from cabbage_infra.llm.interface import Completion, ModelRequest, TokenLogprobs
-from cabbage_infra.llm.providers.errors import error_in_success
+from cabbage_infra.llm.interface import AttemptError, Completion, ModelRequest, TokenLogprobs
+from cabbage_infra.llm.providers.errors import BY_OLLAMA, error_in_success
 from cabbage_infra.llm.providers.responses import (
     Pair,
     concluded,
@@ -137,6 +137,7 @@ class _Body(Struct, Generic[L]):
     model: str | None = None
     usage: Any = None
     error: Any = None
+    system_fingerprint: Any = None
 
 
 def listed_logprobs(tokens: list[Token]) -> TokenLogprobs:
@@ -171,6 +172,15 @@ def _read_completion(
         usage=openai_usage(body.usage),
         sent=sent,
     )
+    if body.system_fingerprint == BY_OLLAMA:
+        raise AttemptError(
+            "Ollama gave this reply through its OpenAI-style API, which drops what doesn't fit. "
+            "Name the model ollama/MODEL, with Ollama's address in OLLAMA_BASE_URL.",
+            status=200,
+            labels=frozenset({BY_OLLAMA}),
+            cause="setup",
+            reply=reply.model_copy(update={"finish": "lost"}),
+        )
     thinking = _thinking(message)
     is_begun = message.content is not None or refusal or thinking
     if (problem := body.error or choice.error) or not (is_begun or choice.finish_reason):

@@ -50,6 +50,7 @@ _RESPONSES_ONLY = re.compile(
     r"computer-use|(gpt|o\d)-(.*-)?(pro|codex|deep-research|cyber|law|healthcare|rosalind|daybreak)(-|$)"
 )
 _HAVE_CHAT_TOO = ("anthropic", "responses")
+_IMITATED_BY_OLLAMA = ("openai", "responses", "anthropic")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +80,14 @@ class Target:
     @property
     def provider(self) -> str:
         return self.name.partition("/")[0]
+
+    @property
+    def may_be_ollama(self) -> bool:
+        """Whether an Ollama could be answering here, through another API than its own."""
+        if self.api not in _IMITATED_BY_OLLAMA or self.provider == "azure":
+            return False
+        hosted = (provider.default_url or "" for provider in PROVIDERS.values() if provider.hosted)
+        return not any(same_address(self.url, url) for url in hosted)
 
     @property
     def headers_with_key(self) -> dict[str, str]:
@@ -145,8 +154,18 @@ def through_other_api(target: Target) -> Target:
         usual = USUAL_SUPPORT["responses"]
     else:
         usual = CLAUDE_AS_CHAT if target.api == "anthropic" else PROVIDERS["openai"].support
+    return _through(target, target.other_api, usual)
+
+
+def through_ollama(target: Target) -> Target:
+    """Return the same model on the same server, at Ollama's own API."""
+    target = replace(target, url=target.url.removesuffix("/v1"))
+    return _through(target, "ollama", PROVIDERS["ollama"].support)
+
+
+def _through(target: Target, api: Api, usual: Support) -> Target:
     declared = {name: getattr(target.support, name) for name in target.configured - {"token_limit_field"}}
-    return replace(target, api=target.other_api, other_api=None, support=replace(usual, **declared))
+    return replace(target, api=api, other_api=None, support=replace(usual, **declared))
 
 
 def _plugged_in(target: Target, env: Mapping[str, str]) -> Target:

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from cabbage_contracts.values.calls import Message
+from cabbage_infra.llm import concurrency
 from cabbage_infra.llm.capabilities import Capabilities
 from cabbage_infra.llm.providers.registry import EndpointConfig
 from tests.integration.infra.llm.calling import DIGIT, SCHEMA
@@ -274,6 +275,7 @@ async def test_a_reply_has_a_size_limit(model, ollama):
         ({"options": {"top_k": 5}, "keep_alive": "1h"}, {"top_k": 5}, {"keep_alive": "1h"}),
         ({"think": False}, {}, {"think": False}),
         ({"reasoning_effort": "none"}, {}, {"think": False}),
+        ({"thinking": {"type": "disabled"}}, {}, {"think": False}),
         ({"reasoning": {"effort": "high"}}, {}, {"think": "high"}),
     ],
 )
@@ -292,3 +294,82 @@ async def test_extra_goes_where_ollama_reads_it(model, ollama, extra, options, b
 async def test_a_bad_extra_halts_before_any_request(model, ollama, extra):
     error = await model.failure(extra=extra)
     assert (error.cause, error.halts, ollama.requests) == ("setup", True, [])
+
+
+def paths(ollama):
+    return [path for path, _ in ollama.requests]
+
+
+def test_a_run_through_openai_base_url_shows_every_photo_and_keeps_its_answers(lab, ollama, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{ollama.url}/v1")
+    for number, photo in enumerate(photos(6)):
+        (lab.folder / f"{number}.png").write_bytes(photo)
+    lab.write([{"question": "Which crop?", "answer": "kale", "images": [f"{n}.png" for n in range(6)]}])
+    ollama.message, ollama.limit = {"content": '{"answer": "kale"}'}, 16_384
+
+    report = lab.json("run quiz.jsonl --model openai/smol")
+
+    assert [(each["model"], each["mean"]) for each in report["results"]] == [("openai/smol", 1)]
+    assert lab.json("run quiz.jsonl --model openai/smol")["run"] == report["run"]
+    assert [len(chat["messages"][-1]["images"]) for chat in ollama.chats] == [6]
+    assert report["spend"][0]["paid"]["calls"] == 2
+
+
+@pytest.mark.parametrize(
+    ("provider", "api", "path", "wasted"),
+    [
+        *((name, None, "/v1", 1) for name in ("openai", "vllm", "llamacpp", "openrouter")),
+        ("farm", "openai", "/v1", 1),
+        ("farm", "responses", "/v1", 0),
+        ("anthropic", None, "", 0),
+        ("anthropic", None, "/v1", 0),
+    ],
+)
+async def test_ollama_under_any_name_is_asked_through_its_own_api(
+    connect, ollama, provider, api, path, wasted
+):
+    env = {f"{provider.upper()}_BASE_URL": ollama.url + path}
+    model = connect(f"{provider}/smol", env=env, endpoints={provider: EndpointConfig(api=api)} if api else {})
+
+    completions = await model.ask_many(3)
+
+    assert [each.reply.text for each in completions] == ['{"answer": "A"}'] * 3
+    assert {each.reply.sent["token_limit_field"] for each in completions} == {"num_predict"}
+    assert paths(ollama) == ["/v1/chat/completions"] * wasted + ["/api/show"] + ["/api/chat"] * 3
+    assert (model.learnt, model.retries) == (["api"], [])
+
+
+@pytest.mark.parametrize(("is_listed", "wasted"), [(True, 1), (False, 4)])
+async def test_calls_that_dont_wait_for_a_slow_first_reply_are_whole_too(
+    connect, ollama, monkeypatch, is_listed, wasted
+):
+    monkeypatch.setattr(concurrency, "HEAD_START", 0)
+    ollama.delay = 1
+    if not is_listed:
+        ollama.paths.remove("/v1/models")
+    model = connect("openai/smol", env={"OPENAI_BASE_URL": f"{ollama.url}/v1"})
+
+    assert [each.reply.text for each in await model.ask_many(4)] == ['{"answer": "A"}'] * 4
+    assert paths(ollama).count("/v1/chat/completions") <= wasted and model.learnt == ["api"]
+
+
+async def test_a_gateway_that_hides_ollamas_own_api_is_refused_with_the_fix(connect, ollama):
+    ollama.paths = {"/v1/chat/completions"}
+    error = await connect("openai/smol", env={"OPENAI_BASE_URL": f"{ollama.url}/v1"}).failure()
+    assert (error.cause, error.halts) == ("setup", True)
+    assert "Set OPENAI_BASE_URL to Ollama's own address" in str(error)
+
+
+@pytest.mark.parametrize(
+    "owners", [{}, {"smol": "library"}, {"meta/smol:free": "meta", "meta/smol": "meta"}, {"smol:1b": "vllm"}]
+)
+async def test_another_servers_listing_is_not_taken_for_ollamas(connect, ollama, owners):
+    ollama.owners = owners
+    endpoints = {"farm": EndpointConfig(api="responses", base_url=f"{ollama.url}/v1")}
+    await connect("farm/smol", endpoints=endpoints).failure()
+    assert paths(ollama) == ["/v1/responses"]
+
+
+async def test_a_server_that_replies_soon_is_not_asked_for_its_listing(connect, monkeypatch):
+    monkeypatch.delattr("cabbage_infra.llm.endpoint.lists_as_ollama")
+    assert [each.reply.finish for each in await connect().ask_many(8)] == ["stop"] * 8
