@@ -20,6 +20,8 @@ _SCORE = re.compile(r"\s*([0-9])(?:\.0+)?\s*")
 _BARE_SCORE = re.compile(
     r"[\s*\"]*(?:(?:score|rating)[\s*:]*)?([0-9])(?: ?/ ?([1-9]))?[\s*\".]*", re.IGNORECASE
 )
+# Above this logprob, a token leaves next to nothing for any other.
+_CERTAIN = math.log(0.95)
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,14 @@ def candidates_at(
         and any(_masses(alternatives, marks))
         and all(other.token != chosen.token for other in alternatives)
     ):
-        return (*alternatives, chosen)
-    return alternatives
+        alternatives = (*alternatives, chosen)
+    return alternatives if _is_distribution(alternatives) else ()
+
+
+def _is_distribution(candidates: Sequence[Candidate]) -> bool:
+    """A server that ignores `top_logprobs` may list only the chosen token, or fill in zeros for all."""
+    certain = sum(candidate.logprob > _CERTAIN for candidate in candidates)
+    return certain == 1 or (not certain and len(candidates) > 1)
 
 
 def criterion_score(

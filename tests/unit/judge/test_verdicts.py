@@ -99,6 +99,19 @@ def test_scores_that_hold_little_of_the_probability_weigh_nothing(alternatives):
     assert score_of(['{"score":', ("4", alternatives), "}"]) == (4, "stated")
 
 
+@pytest.mark.parametrize(
+    ("alternatives", "method"),
+    [
+        ({}, "stated"),
+        ({"4": 0.6}, "stated"),
+        (dict.fromkeys("12345", 1.0), "stated"),
+        ({"4": 1.0}, "logprobs"),
+    ],
+)
+def test_a_server_that_ignores_top_logprobs_leaves_the_stated_score(alternatives, method):
+    assert score_of(['{"score":', ("4", alternatives), "}"]) == (4, method)
+
+
 def test_alternatives_that_lack_the_stated_score_belong_to_another_token():
     assert criterion_score(CRITERION, [4], [Candidate(token="1", logprob=0)], None).method == "stated"
 

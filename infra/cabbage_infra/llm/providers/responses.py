@@ -54,6 +54,11 @@ _ENDINGS = {reason: ending for ending, reasons in _REASONS.items() for reason in
 _FENCE = re.compile(r"\A```(?:json)?|```\Z")
 # What a model that ends its turn at once is counted for.
 _END_OF_TURN_TOKENS = (1, 2)
+# A gateway that counts tokens itself may come out this far above the provider.
+_RECOUNT = 1.25
+# The most tokens that the markers of an empty block of thinking take.
+_EMPTY_THINKING = 8
+_INLINE_THINKING = re.compile(r"\s*<think>(.*?)</think>", re.DOTALL)
 
 _MOST = 2**31 - 1
 # Each count's spellings, with OpenAI's first.
@@ -155,7 +160,12 @@ def concluded(
     said = f"{reason}: {note}" if note else reason
     match ending:
         case "stop":
-            return _finished(reply, thinking.strip(), request)
+            finished = _finished(reply, thinking.strip(), request)
+            # The answer itself may have come as thinking.
+            apart = thinking.strip() if finished.text == reply.text else ""
+            if message := _ignored_cap(finished, apart, request) or _ignored_effort(finished, apart, request):
+                raise AttemptError(message, status=200, cause="bad_reply", reply=_as(finished, "lost"))
+            return finished
         case "length":
             return _as(reply, "length")
         case "refused":
@@ -200,6 +210,36 @@ def _finished(reply: Reply, thinking: str, request: ModelRequest) -> Reply:
             "The server sent an empty reply. Run the same command to ask again, or check the server's log."
         )
     raise AttemptError(message, status=200, cause="bad_reply", reply=_as(reply, "lost", thinking))
+
+
+def _ignored_cap(reply: Reply, thinking: str, request: ModelRequest) -> str | None:
+    """Word it if a reply is longer than the user's cap, under which it would have been cut off."""
+    cap, usage = request.model.max_tokens, reply.usage
+    # Some providers leave the reasoning out of their cap.
+    written = (usage.output_tokens or 0) - (usage.reasoning_tokens or 0)
+    if request.model.ceiling or written <= cap * _RECOUNT + max(_END_OF_TURN_TOKENS):
+        return None
+    # No token is shorter than a byte, so such a count is made up.
+    if written > len((reply.text + thinking).encode(errors="replace")):
+        return None
+    return (
+        f"The server ignored the cap of {cap:,} tokens, and wrote {written:,}. Set no cap, "
+        "or give the name that the server knows it by as token_limit_field, under the model's supports."
+    )
+
+
+def _ignored_effort(reply: Reply, thinking: str, request: ModelRequest) -> str | None:
+    """Word it if a model has thought that was told not to, so that its score would be another setting's."""
+    extra = request.model.extra
+    if extra.get("reasoning_effort") != "none" and extra.get("thinking_config") != {"thinking_budget": 0}:
+        return None
+    inline = _INLINE_THINKING.match(reply.text)
+    if thinking or (inline and inline[1].strip()) or (reply.usage.reasoning_tokens or 0) > _EMPTY_THINKING:
+        return (
+            "The server ignored a reasoning_effort of none, and the model thought. "
+            "Set no effort, or turn thinking off with the server's own parameter in the model's extra."
+        )
+    return None
 
 
 def _is_answer(text: str, request: ModelRequest) -> bool:
@@ -276,7 +316,7 @@ def _reconciled(
 
     if reasoning and reasoning > (output or 0):
         # Some gateways count the reasoning themselves, and come out a little above the provider.
-        is_recount = surplus == 0 and reasoning < 1.25 * (output or 0)
+        is_recount = surplus == 0 and reasoning < _RECOUNT * (output or 0)
         hidden = reasoning - (output or 0) if is_recount else reasoning
         output, surplus = (output or 0) + hidden, surplus - hidden
     if output is None and prompt and surplus == 0:
