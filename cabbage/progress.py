@@ -42,6 +42,9 @@ class Pace:
 
     def rate(self, lane: LaneProgress, moment: float) -> float:
         settled, changes = lane.done + lane.failed, self._changes
+        if changes and (taken_back := changes[-1][1] - settled) > 0:
+            # A run that stops early gives up what was asked ahead, which took its time all the same.
+            self._changes = changes = deque((at, count - taken_back) for at, count in changes)
         if not changes or changes[-1][1] != settled:
             changes.append((moment, settled))
         end = moment if settled < lane.total else changes[-1][0]
@@ -69,6 +72,8 @@ class Display(logging.Handler):
         self._noticed: set[str] = set()
         # Batches give all their results at once, so a rate would foretell nothing.
         self.shows_pace = True
+        # Whether the run may stop before its totals.
+        self.stops_early = False
 
     def emit(self, record: logging.LogRecord) -> None:
         if (bar := getattr(record, "bar", None)) is not None:
@@ -93,7 +98,10 @@ class Display(logging.Handler):
                 _log.info("%s", notice)
         self._lanes, moment = progress.lanes, time.monotonic()
         paced = [(lane, self._paces[i].rate(lane, moment)) for i, lane in enumerate(self._lanes)]
-        rows = [describe_lane(lane, rate if self.shows_pace else 0) for lane, rate in _shortlist(paced)]
+        rows = [
+            describe_lane(lane, rate if self.shows_pace else 0, stops_early=self.stops_early)
+            for lane, rate in _shortlist(paced)
+        ]
         lines = aligned(rows, right={2})
         if self._redraws and max(map(len, lines)) > shutil.get_terminal_size().columns:
             lines = [line for name, *rest in rows for line in (one_line(name), f"  {'  '.join(rest)}")]
@@ -201,16 +209,17 @@ def _shortlist(paced: list[tuple[LaneProgress, float]]) -> list[tuple[LaneProgre
     return [*(each for each in paced if each in behind), (shared, rate)]
 
 
-def describe_lane(lane: LaneProgress, rate: float) -> list[str]:
+def describe_lane(lane: LaneProgress, rate: float, *, stops_early: bool = False) -> list[str]:
     settled = lane.done + lane.failed
     left = lane.total - settled
     done, tried = (_BAR_WIDTH * count // max(lane.total, 1) for count in (lane.done, settled))
+    bound = "at most " if stops_early else ""
     facts = [
         _score_so_far(lane),
         _rate_in_words(rate) if rate > 0 else "",
         f"{lane.retries:,} retries" if lane.retries else "",
         f"{lane.failed:,} failed" if lane.failed else "",
-        f"{_duration(left / rate)} left" if left and lane.done and rate > 0 else "",
+        f"{bound}{_duration(left / rate)} left" if left and lane.done and rate > 0 else "",
     ]
     return [
         f"judge {lane.name}" if lane.is_judge else lane.name,

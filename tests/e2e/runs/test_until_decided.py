@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -75,6 +76,19 @@ def test_each_model_is_asked_until_it_is_beaten_and_every_command_makes_the_same
     assert "without --until-decided" in lab.cli(f"compare {run}", expect=2)[1]
     gated = lab.json(f"compare {run} --gate 0.1 --model openai/near --model openai/top", expect=1)
     assert [check["outcome"] for check in gated["checks"]] == ["not_comparable"]
+
+
+def test_the_last_progress_lines_have_the_figures_of_the_report(lab):
+    lab.write(choice_rows(400))
+    lab.server.respond = respond
+
+    _, progress = lab.cli(COMMAND)
+
+    report = cabbage.report("latest")
+    lines = re.findall(r"(openai/\w+) +\[#+\] +(\d+)/(\d+) +(\d+%) right", progress)
+    assert report.look_ahead.calls > 0
+    table = {(r.model, str(r.scored), str(r.planned), f"{r.mean:.0%}") for r in report.results}
+    assert set(lines[-3:]) == table
 
 
 def test_the_decision_is_the_same_after_a_pause_and_on_slow_workers(lab):

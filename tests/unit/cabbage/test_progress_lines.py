@@ -6,7 +6,7 @@ import time
 import pytest
 
 from cabbage import progress
-from cabbage.progress import Pace, displaying
+from cabbage.progress import Pace, describe_lane, displaying
 from cabbage_contracts.messages.work import LaneProgress, RunProgress
 from cabbage_infra.downloads import DownloadBar, waiting_bar
 from tests.support.lab import eventually
@@ -33,6 +33,15 @@ def test_the_rate_forgets_a_quick_start_and_falls_in_a_stall():
 
 def test_the_rate_stands_once_the_lane_is_done():
     assert last_rate(lambda second: min(2 * second, 20), 500, total=20) == 2
+
+
+def test_the_rate_holds_when_a_run_gives_up_what_it_asked_ahead():
+    assert last_rate(lambda second: 2 * second - 150 * (second > 90), 100) == pytest.approx(2, 0.02)
+
+
+@pytest.mark.parametrize(("stops_early", "left"), [(False, "1m30s left"), (True, "at most 1m30s left")])
+def test_the_time_left_is_a_bound_where_the_run_may_stop_early(stops_early, left):
+    assert describe_lane(lane(20, 200), 2, stops_early=stops_early)[-1] == f"2.0/s, {left}"
 
 
 def test_many_models_share_a_line_that_adds_up(capsys):

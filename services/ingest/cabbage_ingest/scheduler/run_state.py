@@ -1,7 +1,10 @@
 """What a run has and lacks, folded from its events at one byte for each answer and verdict."""
 
+from array import array
+from collections import defaultdict
 from collections.abc import AsyncIterable, Collection, Mapping
 from dataclasses import dataclass, field
+from math import fsum, isnan, nan
 
 from cabbage_contracts.messages.events import (
     AnswerJudged,
@@ -12,6 +15,7 @@ from cabbage_contracts.messages.events import (
     WorkFailed,
 )
 from cabbage_contracts.messages.work import LaneProgress, RunProgress
+from cabbage_contracts.rules.run_kinds import kind_of
 from cabbage_contracts.values.budget import Allowance
 from cabbage_contracts.values.calls import Role
 from cabbage_contracts.values.manifests import TaskPlan
@@ -64,6 +68,10 @@ class RunState:
             for metric in spec.type_spec(kind).metrics
             if metric == MetricSpec(name=metric.name)
         }
+        # A run that stops early takes back the scores beyond its cut-offs. They are by judge and model.
+        self._scores: dict[tuple[str | None, str], array[float]] | None = None
+        if kind_of(spec).stops_early:
+            self._scores = defaultdict(lambda: array("d", [nan]) * slots)
         self._notices: dict[str, None] = {}
         self._answers = {m.name: _Tally(slots, {m.name: bytearray(slots)}) for m in spec.models}
         to_judge = spec.manifest.count(spec.judged_types) * spec.repeats * len(spec.models)
@@ -174,8 +182,10 @@ class RunState:
         judged = sum(task.types.get(kind, 0) - kept.get(kind, 0) for kind in self.spec.judged_types)
         span = self._span(rows)
         for tallies, questions in ((self._answers, len(rows)), (self._verdicts, judged)):
-            for tally in tallies.values():
-                for states in (states for model, states in tally.states.items() if model in models):
+            for name, tally in tallies.items():
+                for model in tally.states.keys() & models:
+                    states = tally.states[model]
+                    self._take_back_scores(tally, (name if tallies is self._verdicts else None, model), span)
                     before, states[span] = states[span], bytes([_LEFT_OUT]) * (span.stop - span.start)
                     tally.total -= questions * self.spec.repeats
                     tally.done -= before.count(_DONE) + before.count(_DONE_BUT_FOR_VERDICTS)
@@ -205,6 +215,13 @@ class RunState:
         )
         return RunProgress(run=self.attempt.run, lanes=lanes, notices=tuple(self._notices))
 
+    def _take_back_scores(self, tally: _Tally, whose: tuple[str | None, str], span: slice) -> None:
+        if self._scores and (scores := self._scores.get(whose)):
+            given = [score for score in scores[span] if not isnan(score)]
+            scores[span] = array("d", [nan]) * (span.stop - span.start)
+            tally.score_sum -= fsum(given)
+            tally.score_count -= len(given)
+
     def _called(self, model: str) -> str:
         return self.spec.variants[model].model if model in self.spec.variants else model
 
@@ -233,6 +250,8 @@ class RunState:
         if score is not None:
             tally.score_sum += score
             tally.score_count += 1
+            if self._scores is not None:
+                self._scores[judge, slot.model][index] = score
 
     def _state(self, slot: Slot, judge: str | None) -> int:
         tally = self._verdicts[judge] if judge else self._answers[slot.model]
