@@ -39,10 +39,13 @@ REWRITING_ORDER = (
     subjects.CHANGES,
 )
 _HASH = re.compile(rb'"([0-9a-f]{64})\\?"')
+# Where a question, a case and a prompt name their photos.
+_PHOTOS = re.compile(rb'"(?:blob|original|images)": ?\[?(?:"[0-9a-f]{64}",? ?)+')
 _TABLES = """
 PRAGMA journal_mode = OFF; PRAGMA cache_size = -16000;
 CREATE TABLE used (hash, user, PRIMARY KEY (hash, user)) WITHOUT ROWID;
 CREATE TABLE released (hash PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE content (hash PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE erased (stream, sequence, PRIMARY KEY (stream, sequence)) WITHOUT ROWID;
 """
 
@@ -154,8 +157,8 @@ class Sweep:
         return self._has("erased WHERE stream = ? AND sequence = ?", stream.name, sequence)
 
     def sharers(self) -> list[str]:
-        """Return the runs and cases that keep something which the erased ones used too."""
-        query = "SELECT DISTINCT user FROM used JOIN released USING (hash) ORDER BY 1"
+        """Return the runs and cases that keep a question, photo or reply which the erased ones used too."""
+        query = "SELECT DISTINCT user FROM used JOIN content USING (hash) ORDER BY 1"
         return [user for (user,) in self._spool.execute(query) if user.startswith(("r-", "ask-"))]
 
     def paid(self) -> dict[str, Usage]:
@@ -204,6 +207,8 @@ class Sweep:
         if is_theirs and not (user or self._stays(fields.run)):
             self._release(stream, stored, fields)
             return True
+        if self.is_released(key):
+            self._note_content([key])
         self.use(stored.data, user or fields.run)
         if stream is not subjects.QUESTIONS:
             self._payers.add(fields.run)
@@ -232,11 +237,16 @@ class Sweep:
         self._erase(stream, stored.sequence)
         rows = ((each,) for each in _hashes_in(stored.data))
         self._spool.executemany("INSERT OR IGNORE INTO released VALUES (?)", rows)
+        self._note_content(_hashes_in(b"".join(_PHOTOS.findall(stored.data))))
         # A team's answer only adds up its steps.
         is_a_sum = stream is subjects.ANSWERS and bytes(fields.team) != b"null"
         if fields.reply and isinstance(fields.model, _Model) and not (is_a_sum or fields.imported_from):
             used = msgspec.structs.asdict(fields.reply.usage)
             self._tokens[fields.model.name].update({kind: count or 0 for kind, count in used.items()})
+
+    def _note_content(self, hashes: Iterable[str]) -> None:
+        """Mark released hashes as a user's content. Others are of settings, such as a team's index."""
+        self._spool.executemany("INSERT OR IGNORE INTO content VALUES (?)", ((each,) for each in hashes))
 
     def _erase(self, stream: Stream, sequence: int) -> None:
         self._spool.execute("INSERT OR IGNORE INTO erased VALUES (?, ?)", (stream.name, sequence))

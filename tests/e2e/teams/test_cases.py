@@ -156,6 +156,16 @@ def test_a_deleted_case_is_unlisted_and_a_purge_takes_all_of_it_and_nothing_of_a
     assert (cli(f"ask More? --continue {kept['case']} --offline").status, lab.take_calls()) == (2, [])
 
 
+def test_a_purge_names_no_case_that_only_has_the_same_team_and_documents(lab):
+    with_a_guide(lab)
+    lab.server.respond = member
+    gone = ran(f"ask zucchetto --image {photo(lab, 'a.png')} {OFFLINE}")["case"]
+    ran(f"ask salsify --image {photo(lab, 'farm-7.png')} {OFFLINE}")
+    same_photo = ran(f"ask kohlrabi --image a.png {OFFLINE}")["case"]
+
+    assert ran(f"delete {gone} --purge --yes")["shared_with"] == [same_photo]
+
+
 def test_what_an_earlier_release_answered_is_a_case(lab):
     restore_the_asked_question(lab)
     lab.server.respond = member
