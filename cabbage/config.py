@@ -280,7 +280,8 @@ class Settings(
         samples = own.samples or self.judge_samples
         usual = _SAMPLING_TEMPERATURE if samples > 1 else by_protocol
         temperature = usual if own.temperature is None else own.temperature
-        model = self._spec(name, temperature, own.extra).capped(own.max_tokens)
+        extra = own.extra | self.effort_as_extra(name, own.reasoning_effort)
+        model = self._spec(name, temperature, extra).capped(own.max_tokens)
         style = own.style or self.judge_style
         apart = self.judge_per_criterion if own.per_criterion is None else own.per_criterion
         # The simple style has one call for each criterion anyway.

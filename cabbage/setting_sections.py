@@ -63,7 +63,7 @@ class AskingSettings(Table):
     max_tokens: Count | None = _flag(
         None, "N", "Cap each reply, and count a cut-off as a mistake. By default it gets the room it needs."
     )
-    reasoning_effort: Effort | None = _flag(None, "LEVEL", "How hard a reasoning model thinks.")
+    reasoning_effort: Effort | None = _flag(None, "LEVEL", "How hard the answering models think.")
     image_size: Side = _flag(1024, "PIXELS", "The longest side of a photo as it is sent.")
     photo_ablation: bool = _switch("Add each model without its photos, to show what they contribute.")
 

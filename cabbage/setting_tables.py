@@ -79,9 +79,11 @@ class JudgeSettings(_Parameters):
 
     Attributes:
         style, samples, per_criterion: As `judge_style`, `judge_samples` and `judge_per_criterion`.
-        temperature, max_tokens, extra: The parameters of its calls.
+        temperature, max_tokens, reasoning_effort, extra: The parameters of its calls. The flags of these
+            names are only for the models that answer.
     """
 
+    reasoning_effort: Effort | None = None
     style: JudgeStyle | None = None
     samples: Samples | None = None
     per_criterion: bool | None = None

@@ -288,3 +288,17 @@ def test_a_terminal_is_asked_before_newer_prompts_are_paid_for(lab, older_run, t
         lab.finish(process, expect=status)
 
     assert len(lab.server.calls) == calls
+
+
+def test_a_judge_has_its_own_reasoning_effort_which_enters_its_keys_only_when_set(lab):
+    lab.write(long_rows(1))
+    lab.server.respond = with_judge({4: 1.0})
+
+    def efforts(table):
+        config = lab.config(f'[judge."openai/j"]\n{table}')
+        lab.run(judges=["openai/j"], reasoning_effort="high", config=config)
+        return {(call.model, call.body.get("reasoning_effort")) for call in lab.take_calls()}
+
+    assert efforts("") == {("m", "high"), ("j", None)}
+    assert efforts('reasoning_effort = "low"') == {("j", "low")}
+    assert efforts('extra = { reasoning_effort = "low" }') == efforts("") == set()
