@@ -135,6 +135,7 @@ class _Execution:
         if await status_of(self._bus, self._run) == "complete":
             return await self._conclude_again()
         _log.info("Run %s: %s%s.", self._run, "at most " if self._kind.stops_early else "", _size(self.spec))
+        self.display.stops_early = self._kind.stops_early
         await self._bus.connection.subscribe(subjects.progress(self._run), cb=self._show)
         if remote:
             await ensure_pool(self._bus, SHARED_POOL)

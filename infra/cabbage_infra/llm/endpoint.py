@@ -17,6 +17,7 @@ from cabbage_infra.llm.concurrency import AdaptiveConcurrency, Cohort, FirstCall
 from cabbage_infra.llm.interface import AttemptError, CallWatcher, Completion, ModelRequest
 from cabbage_infra.llm.providers.client import connect
 from cabbage_infra.llm.providers.errors import (
+    BY_OLLAMA,
     HALTING,
     RETRYABLE,
     classify,
@@ -24,9 +25,10 @@ from cabbage_infra.llm.providers.errors import (
     is_about_the_question,
     is_for_another_api,
 )
+from cabbage_infra.llm.providers.listings import lists_as_ollama
 from cabbage_infra.llm.providers.registry import ProviderSettings
 from cabbage_infra.llm.providers.responses import with_usage
-from cabbage_infra.llm.providers.targets import Target, resolve, through_other_api
+from cabbage_infra.llm.providers.targets import Target, resolve, through_ollama, through_other_api
 from cabbage_infra.llm.retries import PATIENCE, FailureStreak, Retries, named_delay
 from cabbage_infra.llm.token_caps import (
     AdaptiveTokenCap,
@@ -122,9 +124,13 @@ class _Session:
         self._last_reply = float("-inf")
         self._room = AdaptiveTokenCap()
         self._streak = FailureStreak()
+        self._first_caller: _Call | None = None
+        self._listing: asyncio.Task[bool] | None = None
 
     async def aclose(self) -> None:
         self._stop_watch.cancel()
+        if self._listing:
+            self._listing.cancel()
         for client in self._clients:
             await client.aclose()
 
@@ -208,9 +214,16 @@ class _Session:
     async def _with_retries(self, call: _Call) -> Completion:
         retries, began = Retries(self._max_retries), time.monotonic()
         while True:
+            if not self._has_replied:
+                await self._look_for_ollama(call)
             try:
                 return await self._attempt(call)
             except AttemptError as error:
+                if BY_OLLAMA in error.labels and error.cause:
+                    self._turn_to_ollama(call)
+                    continue
+                if not self._reached and self._listing and self._listing.done():
+                    self._listing = None  # The server may yet come up.
                 cause, named = classify(error), named_delay(error, time.time())
                 if cause not in RETRYABLE:
                     raise self._give_up(call, error, halts=cause in HALTING) from None
@@ -235,6 +248,23 @@ class _Session:
             if cause == "rate_limit" and (retries.outlasts_the_usual or delay > _NOTICEABLE_SECONDS):
                 self._announce_wait(call)
             await call.cohort.wait(partial(asyncio.sleep, delay))
+
+    async def _look_for_ollama(self, call: _Call) -> None:
+        """Tell Ollama by its listing, where no reply will tell in time.
+
+        Only a chat completion bears its mark. Calls that set out before the first is back would be wasted.
+        """
+        self._first_caller = self._first_caller or call
+        if self._target.may_be_ollama and (self._target.api != "openai" or call is not self._first_caller):
+            self._listing = self._listing or asyncio.create_task(lists_as_ollama(self._target))
+            if await asyncio.shield(self._listing):
+                self._turn_to_ollama(call)
+
+    def _turn_to_ollama(self, call: _Call) -> None:
+        if self._target.api != "ollama":
+            self._turn_to(through_ollama(self._target))
+            sentence = f"{self._target.name} is served by Ollama, so cabbage turns to Ollama's own API."
+            call.watcher.on_learnt("api", sentence)
 
     def _announce_wait(self, call: _Call) -> None:
         if not self._announced_wait:
@@ -284,9 +314,11 @@ class _Session:
     def _leave(self, target: Target) -> None:
         """Turn to the model's other API, unless another call has done so."""
         if target is self._target:
-            self._target = through_other_api(target)
-            self._clients.append(self._connect(self._target))
-            self._support = self._target.support
+            self._turn_to(through_other_api(target))
+
+    def _turn_to(self, target: Target) -> None:
+        self._target, self._support = target, target.support
+        self._clients.append(self._connect(target))
 
     def _is_current(self, call: _Call, support: Support) -> bool:
         return support.parameters(call.request) == self._support.parameters(call.request)
