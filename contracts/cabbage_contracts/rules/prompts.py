@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple, Self
 
 from pydantic import JsonValue
@@ -64,7 +65,7 @@ class Posed(NamedTuple):
 
 
 def pose(spec: RunSpec, question: Question, slot: Slot, material: Material | None) -> Posed:
-    prompting, material = spec.variants.get(slot.model) or Prompting(), material or Material()
+    prompting, material = spec.variants.get(slot.model) or _as_usual(), material or _no_material()
     if QUESTION_TYPES[question.type].is_asked_raw and slot.model not in spec.teams:
         prompting = prompting.model_copy(update={"raw": True})
 
@@ -94,6 +95,10 @@ def pose(spec: RunSpec, question: Question, slot: Slot, material: Material | Non
             own["posed"] = _filled(prompting.template, shown, _listed(shown, options))
         case = case_of(shown, options).model_copy(update=own)
     return Posed(answer_prompt(shown, options, prompting, examples), options, case)
+
+
+# Made on first use, since a class's first instance builds its validator.
+_as_usual, _no_material = cache(Prompting), cache(Material)
 
 
 def answer_work(

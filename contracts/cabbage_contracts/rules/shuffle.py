@@ -48,6 +48,10 @@ _NAMES_A_POSITION = re.compile(
     re.IGNORECASE,
 )
 
+# Those two are slow. In ASCII, no match is possible without one of these, which are quick to rule out.
+_MAY_COVER = re.compile("all|none|both|either|any|tod[ao]s|nenhum|ningun|amb[ao]s")
+_MAY_NAME = re.compile(r"[0-9]|two|three|below|above|[a-j](?![a-z])(?<![a-z].)")
+
 
 class _Pointers(NamedTuple):
     name_places: bool  # as "A and B" does
@@ -59,7 +63,7 @@ def shown_options(question: Question, seed: int, repeat: int) -> tuple[str, ...]
     """Return the options in one seeded order, rotated a step for each repeat so that every option moves."""
     options = question.options
     movable = len(options)
-    while movable and _COVERS_THE_OTHERS.search(options[movable - 1]):
+    while movable and _says_all_or_none(options[movable - 1]):
         movable -= 1
     if movable < 2 or question.keep_order:
         return options
@@ -94,15 +98,15 @@ def _pointers_of(question: Question) -> _Pointers:
 @lru_cache(maxsize=1024)  # a question is shuffled for each model and repeat
 def _pointers(text: str, options: tuple[str, ...], setting: str, has_setting: bool) -> _Pointers:
     words = [words_of(option) for option in options]
-    by_label = any(map(_NAMES_A_POSITION.search, options)) or names_by_label(words)
+    by_label = any(map(_names_a_position, options)) or names_by_label(words)
     covering = {
         place
         for place, option in enumerate(options)
-        if _COVERS_THE_OTHERS.search(option)
+        if _says_all_or_none(option)
         or covers_the_others(words[place])
         or (place > 1 and may_cover_the_others(option, words[place]))
     }
-    if may_close_the_list(words_of(text[:_TELLING_CHARACTERS]), words):
+    if may_close_the_list(text[:_TELLING_CHARACTERS], words):
         covering.add(len(options) - 1)
     letters = loose_labels(text, words, has_setting=has_setting)
     return _Pointers(
@@ -117,6 +121,18 @@ def _pointers(text: str, options: tuple[str, ...], setting: str, has_setting: bo
         or (letters > 1 and not has_setting and is_one_sentence(text)),
         frozenset(covering),
         letters > 0,
+    )
+
+
+def _says_all_or_none(option: str) -> bool:
+    return bool(
+        (not option.isascii() or _MAY_COVER.search(option.lower())) and _COVERS_THE_OTHERS.search(option)
+    )
+
+
+def _names_a_position(option: str) -> bool:
+    return bool(
+        (not option.isascii() or _MAY_NAME.search(option.lower())) and _NAMES_A_POSITION.search(option)
     )
 
 

@@ -26,7 +26,9 @@ _RESERVED = ("accuracy", "exact_match", "candidate", "question", "expert")
 
 def optional(default: object, description: str) -> Any:
     """Return a field that is written only where it is set, so that runs without it keep their seals."""
-    return Field(default, description=description, exclude_if=lambda value: value == default)
+    options: dict[str, Any] = {"description": description, "exclude_if": lambda value: value == default}
+    # pydantic would make a deep copy of a dict for every message.
+    return Field(default_factory=dict, **options) if default == {} else Field(default, **options)
 
 
 class Criterion(Value):

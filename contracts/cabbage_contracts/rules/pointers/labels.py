@@ -6,14 +6,16 @@ Examples are "A and C" and "Choose D if you are unsure". The words between need 
 import re
 from collections.abc import Sequence
 from itertools import pairwise
+from operator import attrgetter
 
-from cabbage_contracts.rules.pointers.words import Word, may_have, words_of
+from cabbage_contracts.rules.pointers.words import ROMAN, Word, may_have, roles_in, words_of
 from cabbage_contracts.values.questions import LETTERS
 
 # ruff: noqa: RUF001
 
 
 Options = Sequence[Sequence[Word]]
+_Letters = list[tuple[int, int]]
 
 # How examinations label options in other scripts. Arabic and Hebrew join their "and" to the next letter.
 _ALPHABETS = (
@@ -39,7 +41,7 @@ _ALPHABETS = (
 _PLACES = {letter: place for alphabet in _ALPHABETS for place, letter in enumerate(alphabet.split())}
 _PLACES["с"] = 2  # Cyrillic, typed for the Latin C
 _ALSO_WORDS = {"a", "e", "i", "I", "а", "в", "с", "다"}
-_ROMAN = ("i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix", "x")
+_IS_PROSE = attrgetter("is_prose")
 _MOST_WORDS_BETWEEN = 3  # as in "A as well as B"
 _SPEAKS_OF_OPTIONS = ("aforesaid", "all", "above", "place", "about", "filler")
 
@@ -49,9 +51,9 @@ _NO_LABEL = re.compile(
     r"\b(?:[A-Za-z]\.){2,}|\b[A-Z] ?[:/] ?[K-Z]\b|(?<=\d)-[A-Z]\b|\b[A-Z]-(?=\d)|(?<=[a-z]{2})-[A-Z]\b"
     r"|\b[Ff]ig\w*\.? ?S?\d+,? ?[A-Z](?:(?:,|,? and| to) [A-Z]){0,9}\b"
 )
-_LONE_LETTER = re.compile(r"(?<![A-Za-z])[^\W\d](?![a-zа-яα-ω])")
+_LONE_LETTER = re.compile(r"[^\W\da-z](?<![A-Za-z].)(?![a-zа-яα-ω])")
 _LETTERS_THAT_ARE_WORDS = frozenset("aeiAEIавсАВС다가")
-_BRACKETED = re.compile(r"(?<!\w)\([a-h]\)")
+_BRACKETED = re.compile(r"\((?<!\w.)[a-h]\)")
 _FIRST_TWO = re.compile(
     r"\bof the (?:first|last) (?:two|three)(?:[,.?]| (?:is|are|has|have)\b)", re.IGNORECASE
 )
@@ -61,13 +63,19 @@ _FUNCTION_WORDS = ("filler", "common", "about", "but")
 
 def names_by_label(options: Options) -> bool:
     """Return whether an option is a label itself, or names others by their letters or numbers."""
-    return _are_letters(options) or any(
-        _names_several_letters(words, len(options))
-        or _names_one_letter(words, options)
-        or _names_numbers(words, options)
-        for words in options
-        if not all(map(_is_no_label, words))  # the usual case, kept quick
-    )
+    if _are_letters(options):
+        return True
+    for words in options:
+        if all(map(_IS_PROSE, words)):
+            continue  # the usual case, kept quick
+        letters = _letters(words, len(options))
+        if (
+            _names_several_letters(words, letters)
+            or _names_one_letter(words, letters, options)
+            or _names_numbers(words, options)
+        ):
+            return True
+    return False
 
 
 def lists_its_options(text: str, options: Sequence[str]) -> bool:
@@ -83,7 +91,7 @@ def lists_its_options(text: str, options: Sequence[str]) -> bool:
 
 def names_an_option(text: str, options: Options) -> bool:
     """Return whether a text surely speaks of an option by its label or rank, as "option B" does."""
-    if _FIRST_TWO.search(text):
+    if (not text.isascii() or "st t" in text.lower()) and _FIRST_TWO.search(text):
         return True
     for words in _sentences(text) if may_have(text, "option", "choose") else ():
         cues = (at for at, word in enumerate(words) if word.has("option", "choose"))
@@ -132,11 +140,6 @@ def _place_of(word: Word, count: int) -> int | None:
     return place if 0 <= place < count else None
 
 
-def _is_no_label(word: Word) -> bool:
-    text = word.text
-    return word.script == "LATIN" and len(text) > 1 and not text.isupper() and text.lower() not in _ROMAN
-
-
 def _are_letters(options: Options) -> bool:
     """Shown as `A. C`, an option makes the reply `C` mean two things. A lone B beside N and K is boron."""
     symbols = [words[0].text for words in options if len(words) == 1 and len(words[0].text) <= 2]
@@ -145,16 +148,19 @@ def _are_letters(options: Options) -> bool:
     return len(labels) > 1 or len(labels) == len(places) == 1
 
 
-def _letters(words: Sequence[Word], count: int) -> list[tuple[int, int]]:
+def _letters(words: Sequence[Word], count: int) -> _Letters:
     """Return where each letter of an option stands among the words, and that option's place."""
     found = []
+    changes_script = any(word.script not in ("LATIN", "") for word in words)
     for at, word in enumerate(words):
+        if word.is_prose and not changes_script:
+            continue
         before = words[at - 1] if at else None
         if before and (before.text[0].isdecimal() or before.has("lettered")):
             continue
         places = [_PLACES.get(word.text.casefold(), count)]
         # Letters may run together, as in `ACD`. In lower case they are a word, unless the script changes.
-        stands_out = word.text.isupper() or {other.script for other in words} - {"LATIN", ""}
+        stands_out = word.text.isupper() or changes_script
         if len(word.text) > 1 and word.text.isascii() and stands_out and not word.text.istitle():
             places = [_PLACES.get(letter, count) for letter in word.text.lower()]
         if places[-1] < count and all(first < second for first, second in pairwise(places)):
@@ -162,14 +168,14 @@ def _letters(words: Sequence[Word], count: int) -> list[tuple[int, int]]:
     return found
 
 
-def _names_several_letters(words: Sequence[Word], count: int) -> bool:
-    is_verdict = any(word.has("about") for word in words)
+def _names_several_letters(words: Sequence[Word], letters: _Letters) -> bool:
+    is_verdict = "about" in roles_in(words)
     return any(
         first != second
         and words[here].script == words[there].script
         and not _may_be_words(words[here].text, words[there].text)
         and (there - here - 1 <= _MOST_WORDS_BETWEEN or (is_verdict and words[here].text.isupper()))
-        for (here, first), (there, second) in pairwise(_letters(words, count))
+        for (here, first), (there, second) in pairwise(letters)
     )
 
 
@@ -178,13 +184,13 @@ def _may_be_words(first: str, second: str) -> bool:
     return first.lower() in _ALSO_WORDS and second in _ALSO_WORDS
 
 
-def _names_one_letter(words: Sequence[Word], options: Options) -> bool:
+def _names_one_letter(words: Sequence[Word], letters: _Letters, options: Options) -> bool:
     """Find `Nur B`, but not `A fungus`, nor `Bed B` beside `Bed A`."""
-    if len(words) < 2 or len(letters := _letters(words, len(options))) != 1:
+    if len(words) < 2 or len(letters) != 1:
         return False
     ((at, place),) = letters
     rest = [*words[:at], *words[at + 1 :]]
-    unknown = [word for word in rest if not word.has(*_SPEAKS_OF_OPTIONS)]
+    unknown = [word for word in rest if word.role_names.isdisjoint(_SPEAKS_OF_OPTIONS)]
     if any(map(_is_capital, options[place][1:] if _has_article(options[place]) else options[place])):
         return False
     if not _is_capital(words[at]) or (at == 0 and _has_article(words)):
@@ -230,7 +236,7 @@ def _only_numbers(words: Sequence[Word]) -> list[int]:
 def _number(word: Word) -> int | None:
     if word.text.isdecimal() and len(word.text) < 10:
         return int(word.text)
-    return _ROMAN.index(word.text.lower()) + 1 if word.text.lower() in _ROMAN else None
+    return ROMAN.index(word.text.lower()) + 1 if word.text.lower() in ROMAN else None
 
 
 def _sentences(text: str) -> list[list[Word]]:

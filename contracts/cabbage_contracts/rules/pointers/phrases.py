@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
+from itertools import chain
 from statistics import median
 
 from cabbage_contracts.rules.pointers.words import Word, known_scripts, respelled, roles_in, words_of
@@ -58,7 +59,7 @@ def may_cover_the_others(option: str, words: Sequence[Word]) -> bool:
         return False
     if words[0].has("pair") or (words[0].has("all") and spelled[1:2] in (["three"], ["four"])):
         return True
-    unknown = [word for word in words if not word.has(*_WITHOUT_CONTENT)]
+    unknown = [word for word in words if word.role_names.isdisjoint(_WITHOUT_CONTENT)]
     if len(words) > 1 and words[-1].has("pair") and len(unknown) <= 1:
         return True
     # A language that has no list may share this word with one that has, as Galician does.
@@ -115,8 +116,10 @@ def builds_on_another(option: str) -> bool:
 
 def names_by_rank(options: Sequence[Sequence[Word]]) -> bool:
     """Return whether an option says "the latter" or "answer two", and there are options for it to mean."""
+    if roles_in(chain(*options)).isdisjoint(("place", "about")):
+        return False  # the usual case, kept quick
     readings = [list(_readings(words)) for words in options]
-    if not any(readings) or sum(all(content for _, content in each) for each in readings) < 2:
+    if sum(all(content for _, content in each) for each in readings) < 2:
         return False
     for words, each in zip(options, readings, strict=True):
         for roles, content in each:
@@ -127,21 +130,25 @@ def names_by_rank(options: Sequence[Sequence[Word]]) -> bool:
     return False
 
 
-def may_close_the_list(question: Sequence[Word], options: Sequence[Sequence[Word]]) -> bool:
+def may_close_the_list(question: str, options: Sequence[Sequence[Word]]) -> bool:
     """Return whether the last option is in a language that we can't read, and could be about the others."""
     *others, last = options
     before = [word for words in others for word in words]
     scripts = _scripts(last)
-    if scripts - known_scripts() or any(s not in _scripts([*question, *before]) for s in scripts - {"LATIN"}):
+    if scripts - known_scripts():
         return True
-    if len(question) < _FEWEST_WORDS_OF_A_LANGUAGE or not scripts or not scripts <= {*_SHARED_SCRIPTS}:
-        return False
-    if any(map(_tells_a_language, (*question, *before, *last))):
+    if (foreign := scripts - {"LATIN"}) and not foreign <= _scripts([*words_of(question), *before]):
+        return True
+    if not scripts or not scripts <= {*_SHARED_SCRIPTS}:
         return False
     # Options that answer one question tend to be alike in length, or to share words.
-    is_longer = sum(bool(word.script) for word in last) > max(1, median(map(len, others)))
-    is_unlike = {word.text.casefold() for word in last}.isdisjoint(word.text.casefold() for word in before)
-    return is_longer and is_unlike
+    if sum(bool(word.script) for word in last) <= max(1, median(map(len, others))):
+        return False
+    if not {word.text.casefold() for word in last}.isdisjoint(word.text.casefold() for word in before):
+        return False
+    asked = words_of(question)
+    is_readable = any(map(_tells_a_language, (*asked, *before, *last)))
+    return len(asked) >= _FEWEST_WORDS_OF_A_LANGUAGE and not is_readable
 
 
 def _readings(words: Sequence[Word]) -> Iterator[tuple[set[str], int]]:

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache, cached_property, lru_cache
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
+ROMAN = ("i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix", "x")
 _UNSPACED = ("CJK", "THAI")
 _LETTERS_IN_AN_UNSPACED_WORD = 3
 _ALIKE = 0.75  # one slip in four letters
@@ -29,6 +31,7 @@ _COMPOUND = re.compile(
 _PLAIN_WORDS = re.compile(r"(?:[A-Za-z\d ,?]++|(?<=[a-z])[.:;!-])*+", re.ASCII)
 _PLAIN_WORD = re.compile(r"[A-Za-z\d]+")
 _ASCII_LETTERS = re.compile("[A-Za-z]+")
+_ROLE_NAMES = attrgetter("role_names")
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,12 @@ class Word:
     @cached_property
     def role_names(self) -> frozenset[str]:
         return frozenset(role for _, role in self.roles)
+
+    @cached_property
+    def is_prose(self) -> bool:
+        """Whether it is an ordinary Latin word, and so no letter or number that could label an option."""
+        text = self.text
+        return self.script == "LATIN" and len(text) > 1 and not text.isupper() and text.lower() not in ROMAN
 
 
 def words_of(text: str) -> list[Word]:
@@ -67,7 +76,7 @@ def words_of(text: str) -> list[Word]:
 
 
 def roles_in(words: Iterable[Word]) -> frozenset[str]:
-    return frozenset().union(*[word.role_names for word in words])
+    return frozenset().union(*map(_ROLE_NAMES, words))
 
 
 def may_have(text: str, *roles: str) -> bool:

@@ -21,6 +21,8 @@ _MARKER = re.compile(
     # A marker in a JSON field is only quoted.
     r'|(?P<quoted>"\s*:\s*"(?:[^"\\]|\\.)*+"(?=\s*[,}]))'
 )
+# Every marker of thinking holds one of these, which take a sixth of the time to rule out.
+_MAY_MARK = re.compile(r"[<◁〈《\[]|analysis|[Tt]hinking\.|Here |assistantfinal")
 _ENDS = re.compile(r"/|(?<![a-z])(?:end|stop|suffix)(?![a-z])", re.IGNORECASE)
 
 _DECODER = json.JSONDecoder(strict=False, parse_float=str, parse_int=str, parse_constant=str)
@@ -103,6 +105,8 @@ def without_thinking(text: str) -> str | None:
 
     Everything else keeps its place, by which a judge's logprobs are found.
     """
+    if not _MAY_MARK.search(text):
+        return text
     blocks: list[tuple[int, int]] = []
     opened, opened_noun = None, ""
     for marker in _MARKER.finditer(text):
