@@ -1,9 +1,8 @@
 """Finds in the log all that a run links, as it is stored, with the fields that this release doesn't know."""
 
 import asyncio
-import json
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,7 +15,7 @@ from cabbage_contracts.messages.events import AttemptEnded, Event, QuestionsInge
 from cabbage_contracts.messages.subjects import Stream
 from cabbage_contracts.rules.run_kinds import kind_of
 from cabbage_contracts.values.runs import RunSpec
-from cabbage_infra.audit.members import PLAN, Fields, Members, name_of, score_name
+from cabbage_infra.audit.members import PLAN, Link, Members, hashed, name_of, score_name
 from cabbage_infra.blobs.interface import digest_of
 from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.consumers import LogReader, Stored
@@ -83,12 +82,12 @@ class Links:
 
     async def add_own(self) -> None:
         """Add the plan, the questions, the attempts, the results and the run's own notes."""
-        plan = json.loads(self.stored_plan)
+        plan = hashed(self.stored_plan)
         self.members.add_event(PLAN, plan)
         self.members.want(index_parts_of(self._spec))
         # One moment for the notes of all runs, so that those left out are the last ones stored.
         self._horizon = (await self.bus.extent(subjects.OUTCOMES)).last
-        await asyncio.gather(self._add_pages(plan["at"]), self._add_life(), self._add_outcomes())
+        await asyncio.gather(self._add_pages(plan.fields["at"]), self._add_life(), self._add_outcomes())
 
     async def add_learnt(self, payer: str, models: set[str], until: datetime | None = None) -> None:
         """Add what another run learnt of the models whose calls it paid for, which reports repeat."""
@@ -124,7 +123,7 @@ class Links:
                 if page.run == self.run and page.page not in stored_by_it:
                     stored_by_it.add(page.page)
                     self.members.remove(name)
-                if self.members.add_event(name, json.loads(stored.data) | own):
+                if self.members.add_event(name, hashed(stored.data, **own)):
                     self.members.want(images_of(page))
 
     async def _add_life(self) -> None:
@@ -140,20 +139,19 @@ class Links:
 
     async def _add_outcomes(self) -> None:
         withdrawn = await last_withdrawal(self.bus, self.run)
-        async for stored, event in self._read(subjects.OUTCOMES, subjects.outcomes(self.run)):
-            if not isinstance(event, events.SlotResult):
-                self._add_note(stored, event)
-            elif stored.sequence > withdrawn and _is_planned(self._spec, event) and self._add(stored, event):
-                self._link(event)
-
-    def _link(self, result: events.SlotResult) -> None:
-        score, at = score_name(result.slot), result.at.timestamp()
-        if isinstance(result, events.AnswerScored):
-            self.members.want(answer := [f"answer {result.answer_key}"])
-            self.members.rest(score, answer, at)
-        elif isinstance(result, events.AnswerJudged):
-            self.members.want(replies := [f"reply {key}" for key in result.reply_keys])
-            self.members.rest(score_name(result.slot, result.judge), [score, *replies], at)
+        async for batch in self._batches(subjects.OUTCOMES, subjects.outcomes(self.run)):
+            links: list[Link] = []
+            for stored, event in batch:
+                if not isinstance(event, events.SlotResult):
+                    self._add_note(stored, event)
+                elif (
+                    stored.sequence > withdrawn
+                    and _is_planned(self._spec, event)
+                    and self._add(stored, event)
+                ):
+                    links += _links_of(event)
+            self.members.rest(links)
+            self.members.want(link.basis for link in links if not link.basis.startswith("score"))
 
     async def _add_paid(self, word: str) -> None:
         """Add the calls that an unfinished run has paid for, and that no score links yet."""
@@ -179,20 +177,21 @@ class Links:
         """Read on from a sequence for as long as that pays, since a run's calls mostly lie together."""
         async with LogReader(self.bus, CALLS[word][0], after=after) as reader:
             async for batch in reader.batches():
-                named = ((f"{word} {stored.subject.rpartition('.')[2]}", stored.data) for stored in batch)
-                new = sum(self._add_call(*each) for each in named if self.members.is_wanted(each[0]))
+                named = [(f"{word} {stored.subject.rpartition('.')[2]}", stored.data) for stored in batch]
+                wanted = self.members.wanted_among([name for name, _ in named])
+                new = sum(self._add_call(name, data) for name, data in named if name in wanted)
                 if new * _READING_GAIN < len(batch):
                     break
 
     def _add_call(self, name: str, data: bytes) -> bool:
         """Add a call. One that is absent or unreadable is left out, and `audit verify` names it."""
         with suppress(ValueError, TypeError, KeyError, AttributeError):
-            call: Fields = json.loads(data)
+            call = (event := hashed(data)).fields
             if "model" in call:
                 self._payers[call["run"]].add(call["model"]["name"])
             if name.startswith("answer") and call.get("team"):
                 self.members.want(f"step {note['key']}" for note in call["team"]["steps"])
-            return self.members.add_event(name, call, at=datetime.fromisoformat(call["at"]).timestamp())
+            return self.members.add_event(name, event, at=datetime.fromisoformat(call["at"]).timestamp())
         return False
 
     def _add_note(self, stored: Stored, note: Event) -> None:
@@ -201,7 +200,7 @@ class Links:
 
     def _add(self, stored: Stored, event: Event) -> bool:
         name = name_of(event, self.run)
-        return name is not None and self.members.add_event(name, json.loads(stored.data), stored.sequence)
+        return name is not None and self.members.add_event(name, hashed(stored.data), stored.sequence)
 
     async def _may_judge(self, payer: str, models: set[str]) -> bool:
         with suppress(UnreadableError):
@@ -212,15 +211,34 @@ class Links:
     async def _read(
         self, stream: Stream, subject: str | None, holding: bytes = b""
     ) -> AsyncIterator[tuple[Stored, Event]]:
-        """Yield the readable events on a subject. The others count in no report, so no run links them."""
+        async for batch in self._batches(stream, subject, holding):
+            for each in batch:
+                yield each
+
+    async def _batches(
+        self, stream: Stream, subject: str | None, holding: bytes = b""
+    ) -> AsyncIterator[Iterator[tuple[Stored, Event]]]:
         async with LogReader(self.bus, stream, subject) as reader:
             async for batch in reader.batches():
-                for stored in (stored for stored in batch if holding in stored.data):
-                    try:
-                        event = decode(stored.subject, stored.data, Event)
-                    except UnreadableError:
-                        continue
-                    yield stored, event
+                yield _readable(stored for stored in batch if holding in stored.data)
+
+
+def _readable(messages: Iterable[Stored]) -> Iterator[tuple[Stored, Event]]:
+    """Yield the readable events. The others count in no report, so no run links them."""
+    for stored in messages:
+        try:
+            event = decode(stored.subject, stored.data, Event)
+        except UnreadableError:
+            continue
+        yield stored, event
+
+
+def _links_of(result: events.SlotResult) -> list[Link]:
+    score, at = score_name(result.slot), result.at.timestamp()
+    if isinstance(result, events.AnswerJudged):
+        bases = (score, *(f"reply {key}" for key in result.reply_keys))
+        return [Link(score_name(result.slot, result.judge), basis, at) for basis in bases]
+    return [Link(score, f"answer {result.answer_key}", at)] if isinstance(result, events.AnswerScored) else []
 
 
 async def stored_plan(bus: Bus, run: str) -> bytes:

@@ -3,9 +3,11 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import Any, Literal, NamedTuple
+
+import msgspec
 
 from cabbage_contracts.errors import ServiceError
 from cabbage_contracts.messages import events
@@ -25,11 +27,34 @@ _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_cir
 _LIFE = {events.AttemptStarted: "start", events.CancelRequested: "cancel", events.AttemptEnded: "end"}
 
 
+def _without_exponent(text: str) -> float:
+    if (number := float(text)) and not 1e-4 <= abs(number) < 1e16:
+        raise ValueError("msgspec would spell it otherwise than `json` does")
+    return number
+
+
+_QUICK_DECODER = msgspec.json.Decoder(dict[str, Any], float_hook=_without_exponent)
+_QUICK_CANONICAL = msgspec.json.Encoder(order="sorted")
+
+
+class Hashed(NamedTuple):
+    fields: Fields
+    sha256: str
+
+
 class Member(NamedTuple):
     name: str
     kind: Kind
     sha256: str
     body: bytes | None
+
+
+class Link(NamedTuple):
+    """Says that a result, which was made at that time, rests on another member."""
+
+    result: str
+    basis: str
+    at: float
 
 
 def score_name(slot: Slot, judge: str | None = None) -> str:
@@ -72,6 +97,17 @@ def hash_of(fields: Fields) -> str:
     return hashlib.sha256(_CANONICAL.encode(fields).encode()).hexdigest()
 
 
+def hashed(stored: bytes, **replaced: str) -> Hashed:
+    """Return a stored event's fields and their `hash_of`. msgspec is quicker, where it writes the same."""
+    with suppress(msgspec.DecodeError):
+        fields = _QUICK_DECODER.decode(stored) | replaced
+        canonical = _QUICK_CANONICAL.encode(fields)
+        if canonical.isascii() and b"\x7f" not in canonical and "seal" not in fields:
+            return Hashed(fields, hashlib.sha256(canonical).hexdigest())
+    fields = json.loads(stored) | replaced
+    return Hashed(fields, hash_of(fields))
+
+
 def body_of(fields: Fields) -> bytes:
     """Return JSON on one line, with its fields in their stored order, which exports show."""
     return _COMPACT.encode(fields).encode()
@@ -100,8 +136,9 @@ class Members:
             self._spool.execute("INSERT OR REPLACE INTO bodies VALUES (?, ?)", (added.lastrowid, body))
         return added.rowcount > 0
 
-    def add_event(self, name: str, fields: Fields, sequence: int = 0, at: float = 0) -> bool:
-        return self.add(name, hash_of(fields), body_of(fields) if self._keeps_bodies else None, sequence, at)
+    def add_event(self, name: str, event: Hashed, sequence: int = 0, at: float = 0) -> bool:
+        body = body_of(event.fields) if self._keeps_bodies else None
+        return self.add(name, event.sha256, body, sequence, at)
 
     def remove(self, name: str) -> None:
         self._spool.execute("DELETE FROM members WHERE name = ?", (name,))
@@ -125,9 +162,8 @@ class Members:
         """Note what is linked, whether or not it is here."""
         self._spool.executemany("INSERT OR IGNORE INTO wanted VALUES (?)", ((name,) for name in names))
 
-    def rest(self, result: str, bases: Iterable[str], at: float) -> None:
-        """Note what a result that was made at that time rests on."""
-        self._spool.executemany("INSERT INTO rests VALUES (?, ?, ?)", ((result, each, at) for each in bases))
+    def rest(self, links: Iterable[Link]) -> None:
+        self._spool.executemany("INSERT INTO rests VALUES (?, ?, ?)", links)
 
     def stale(self) -> set[str]:
         """Return the results that rest on something absent, or on a reply that was given after them."""
@@ -143,6 +179,10 @@ class Members:
 
     def is_wanted(self, name: str) -> bool:
         return bool(self._spool.execute("SELECT 1 FROM wanted WHERE name = ?", (name,)).fetchone())
+
+    def wanted_among(self, names: Collection[str]) -> set[str]:
+        query = "SELECT name FROM json_each(?) JOIN wanted ON name = value"
+        return {name for (name,) in self._spool.execute(query, (json.dumps(list(names)),))}
 
     def lacking(self, word: str) -> Iterator[str]:
         """Yield what is wanted and not here when its turn comes, in the order in which it was wanted."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import json
 from contextlib import suppress
 from importlib.metadata import version
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from cabbage_contracts.messages.subjects import Stream
 from cabbage_contracts.values.base import digest
 from cabbage_contracts.values.runs import SHARED_POOL, Attempt, Status
 from cabbage_infra.audit.links import Links, stored_plan
-from cabbage_infra.audit.members import BLANK_SEAL, BUCKET_OF, spooled
+from cabbage_infra.audit.members import BLANK_SEAL, BUCKET_OF, hashed, spooled
 from cabbage_infra.bus.client import Bus, JetStreamError
 from cabbage_infra.bus.runs import completes, last_life_event, last_withdrawal
 from cabbage_infra.bus.topology import ensure_last_only, is_hosted, queued
@@ -44,7 +43,7 @@ async def sealed(bus: Bus, end: AttemptEnded) -> AttemptEnded:
     marks = await _marks_of(bus)
     with spooled() as members:
         blank = end.model_copy(update={"seal": BLANK_SEAL})
-        members.add_event(f"end {end.attempt.number}", json.loads(encode(blank)))
+        members.add_event(f"end {end.attempt.number}", hashed(encode(blank)))
         links = Links(bus, end.run, await stored_plan(bus, end.run), members, end)
         if not await _gather(links) or members.stale():
             return end.model_copy(update={"outcome": "incomplete"})
