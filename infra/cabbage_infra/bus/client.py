@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,19 +15,16 @@ import msgspec
 import nats.errors
 import pybase64
 from nats.aio.client import Client
-from nats.aio.msg import Msg
 
 from cabbage_contracts.errors import ServiceError
 from cabbage_contracts.messages.codec import UnreadableError, decode, encode
 from cabbage_contracts.messages.subjects import Stream
 from cabbage_contracts.messages.work import ScoreAnswer, Work
 from cabbage_contracts.values.base import WireMessage
+from cabbage_infra.bus.inboxes import Requests
 
 M = TypeVar("M", bound=WireMessage)
 
-
-_SWEEP_SECONDS = 0.1
-_NO_RESPONDERS = "503"
 
 # A request that a dying server took is never answered, so the first try is short.
 _FIRST_REQUEST_SECONDS, _REQUEST_SECONDS = 3.0, 10.0
@@ -111,9 +107,13 @@ class Bus:
     async def publish_burst(self, work: Sequence[Work]) -> None:
         """Queue work with an acknowledgement of the last alone. A server that dies may lose the rest."""
         for each in work[:-1]:
-            with suppress(nats.errors.OutboundBufferLimitError):  # The server is away.
-                await self.connection.publish(each.subject(), encode(each))
+            await self.publish_unconfirmed(each)
         await self.publish(work[-1])
+
+    async def publish_unconfirmed(self, work: Work) -> None:
+        """Queue work without waiting to hear that it is stored. A server that dies may lose it."""
+        with suppress(nats.errors.OutboundBufferLimitError):  # The server is away.
+            await self.connection.publish(work.subject(), encode(work))
 
     async def append(self, message: WireMessage, *, after: int) -> bool:
         """Store a message only if `after` is still the last sequence on its subject (0 for none)."""
@@ -290,48 +290,3 @@ class ReconnectingBus(Bus):
             except ServiceError:
                 if connection.is_connected and connection.stats["reconnects"] == reconnects:
                     raise
-
-
-class Requests:
-    """Request and reply on one inbox, since nats-py's own costs a random token and a timer for each."""
-
-    def __init__(self, connection: Client) -> None:
-        self._connection = connection
-        self._inbox: str | None = None
-        self._numbers = count()
-        self._waiting: dict[str, tuple[asyncio.Future[Msg], float]] = {}
-        self._is_sweeping = False
-
-    async def ask(
-        self, subject: str, payload: bytes, seconds: float, headers: dict[str, str] | None
-    ) -> bytes:
-        """Return the reply, or raise `TimeoutError` or `NoRespondersError` as nats-py does."""
-        if self._inbox is None:
-            self._inbox = self._connection.new_inbox()
-            await self._connection.subscribe(f"{self._inbox}.*", cb=self._receive)
-        loop, reply_to = asyncio.get_running_loop(), f"{self._inbox}.{next(self._numbers)}"
-        replied: asyncio.Future[Msg] = loop.create_future()
-        self._waiting[reply_to] = replied, loop.time() + seconds
-        if not self._is_sweeping:
-            self._sweep(loop)
-        try:
-            await self._connection.publish(subject, payload, reply_to, headers)
-            reply = await replied
-        finally:
-            del self._waiting[reply_to]
-        if reply.headers and reply.headers.get("Status") == _NO_RESPONDERS:
-            raise nats.errors.NoRespondersError
-        return reply.data
-
-    async def _receive(self, reply: Msg) -> None:
-        if (waiting := self._waiting.get(reply.subject)) and not waiting[0].done():
-            waiting[0].set_result(reply)
-
-    def _sweep(self, loop: asyncio.AbstractEventLoop) -> None:
-        now = loop.time()
-        for replied, deadline in self._waiting.values():
-            if deadline <= now and not replied.done():
-                replied.set_exception(TimeoutError())
-        self._is_sweeping = bool(self._waiting)
-        if self._is_sweeping:
-            loop.call_later(_SWEEP_SECONDS, self._sweep, loop)

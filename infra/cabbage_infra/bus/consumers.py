@@ -11,16 +11,16 @@ from typing import NamedTuple, Self
 
 import msgspec
 from nats.aio.msg import Msg
-from nats.aio.subscription import Subscription
 
 from cabbage_contracts.errors import ServiceError
 from cabbage_contracts.messages.codec import UnreadableError, decode
 from cabbage_contracts.messages.events import Event
 from cabbage_contracts.messages.subjects import Stream
 from cabbage_infra.bus.client import Bus
+from cabbage_infra.bus.inboxes import Inbox, status_in
 from cabbage_infra.bus.topology import NANOSECONDS
 
-_NORMAL_ENDINGS = ("404", "408", "409")
+_NORMAL_ENDINGS = (b"404", b"408", b"409")
 
 _BATCH_MESSAGES = 1000
 _BATCH_BYTES = 4 * 2**20
@@ -40,7 +40,7 @@ class Delivery(NamedTuple):
         tokens = message.reply.split(".")
         # Newer servers put a domain and an account before the stream's name.
         first = 4 if len(tokens) == 9 else 6
-        return cls(*map(int, tokens[first : first + 3]))
+        return cls(int(tokens[first]), int(tokens[first + 1]), int(tokens[first + 2]))
 
 
 class PullConsumer:
@@ -49,9 +49,8 @@ class PullConsumer:
     def __init__(self, bus: Bus, on_message: Callable[[Msg], None]) -> None:
         self._connection = bus.connection
         self._on_message = on_message
-        self._inbox = self._connection.new_inbox()
-        self._subscription: Subscription | None = None
-        self._requests = 0
+        self._inbox = Inbox(self._connection, self._receive)
+        self._latest_request = ""
         self._owed = 0
         self._ended = asyncio.Event()
         self._answered = False
@@ -60,15 +59,15 @@ class PullConsumer:
         """Wait until the request is filled or over. False if no such consumer answered."""
         if self._connection.is_reconnecting:
             return False  # Requests would pile up, and all be filled at once when the server is back.
-        if self._subscription is None:
-            self._subscription = await self._connection.subscribe(f"{self._inbox}.*", cb=self._receive)
-        self._requests += 1
+        if not self._inbox.is_open:
+            await self._inbox.open()
+        self._latest_request = self._inbox.new_subject()
         self._owed, self._answered = request["batch"], False
         self._ended.clear()
         await self._connection.publish(
             f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}",
             msgspec.json.encode(request),
-            reply=f"{self._inbox}.{self._requests}",
+            reply=self._latest_request,
         )
         with suppress(TimeoutError):
             async with asyncio.timeout(patience):
@@ -77,18 +76,18 @@ class PullConsumer:
 
     async def close(self) -> None:
         """Stop listening, after handing over what was already on its way."""
-        if self._subscription is not None and self._connection.is_connected:
-            await self._subscription.drain()  # type: ignore[no-untyped-call]
+        await self._inbox.close()
 
-    async def _receive(self, message: Msg) -> None:
-        if message.reply:
+    def _receive(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
+        name = subject.decode(errors="replace")
+        if reply:
             self._answered = True
             self._owed -= 1
-            self._on_message(message)
+            self._on_message(Msg(self._connection, name, reply.decode(errors="replace"), data))
             if self._owed <= 0:
                 self._ended.set()
-        elif message.subject == f"{self._inbox}.{self._requests}":
-            self._answered = (message.headers or {}).get("Status") in _NORMAL_ENDINGS
+        elif name == self._latest_request:
+            self._answered = status_in(headers) in _NORMAL_ENDINGS
             self._ended.set()
 
 

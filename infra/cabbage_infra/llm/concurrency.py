@@ -62,6 +62,10 @@ class FirstCallGate:
         self._leader: object | None = None
         self._open = asyncio.Event()
 
+    @property
+    def is_open(self) -> bool:
+        return self._open.is_set()
+
     async def enter(self, call: object) -> None:
         if self._leader is None:
             self._leader = call

@@ -147,8 +147,10 @@ class _Session:
         halted = False
         try:
             for gate in call.gates:
-                await call.cohort.wait(partial(gate.enter, call))
-            await call.cohort.wait(self._slots.acquire)
+                if not gate.is_open:
+                    await call.cohort.wait(partial(gate.enter, call))
+            # A wait that can be cut short costs more than the usual call, which needs none.
+            await (call.cohort.wait(self._slots.acquire) if self._slots.locked() else self._slots.acquire())
             try:
                 # The slot is kept through retry waits, so a struggling server gets fewer calls.
                 return await self._with_room(call)

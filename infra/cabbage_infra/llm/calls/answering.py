@@ -11,6 +11,7 @@ from cabbage_contracts.errors import ServiceError
 from cabbage_contracts.messages import subjects
 from cabbage_contracts.messages.events import AnswerGiven
 from cabbage_contracts.messages.work import AskModel, ScoreAnswer
+from cabbage_contracts.values.runs import SHARED_POOL
 from cabbage_infra.blobs import BlobStore
 from cabbage_infra.blobs.folder import FolderStore
 from cabbage_infra.blobs.interface import UnreachableStoreError
@@ -38,8 +39,10 @@ def answering_lane(
             given = await answer(work)
         except CallError as error:
             await record_failure(bus, work, error)
-        else:
-            await bus.publish(ScoreAnswer(attempt=work.attempt, cause=given.id, slot=work.slot, key=work.key))
+            return
+        ready = ScoreAnswer(attempt=work.attempt, cause=given.id, slot=work.slot, key=work.key)
+        # As with a command's questions, what its queue loses is planned again from the log.
+        await (bus.publish if work.attempt.pool == SHARED_POOL else bus.publish_unconfirmed)(ready)
 
     return Lane(subjects.ASKING, subjects.lane_of(model), AskModel, handle, slots)
 

@@ -16,8 +16,8 @@ from cabbage_contracts.rules.prompts import answer_work
 from cabbage_contracts.values.questions import Question
 from cabbage_contracts.values.runs import Attempt, Slot
 from cabbage_infra.bus import topology
-from cabbage_infra.bus.client import Requests
 from cabbage_infra.bus.consumers import LogReader
+from cabbage_infra.bus.inboxes import Requests
 from cabbage_infra.bus.runs import planned_run, question_page
 from tests.integration.contracts.test_published import SAMPLES
 from tests.integration.infra.bus.support import ATTEMPT, serving
