@@ -2,10 +2,11 @@
 
 import os
 import re
+import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -29,6 +30,7 @@ MAX_IMAGES = 100
 _CROWD = 100
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d \t\r\n\u00a0\u202a\u202c"  # Windows copies paths with the last two
 _ABSOLUTE = re.compile(r"/|~/|[A-Za-z]:")
+_SIMPLE = re.compile(r"\w[\w .-]*(?:/\w[\w .-]*)*(?<=\w)")
 _FILE_URL = re.compile(r"file:(//(localhost)?(?=/|[a-z]:))?(/(?=[a-z]:))?", re.IGNORECASE)
 
 
@@ -70,6 +72,11 @@ class ImageFinder:
     def _roots(self) -> tuple[Path, ...]:
         return tuple(dict.fromkeys(map(real, self.folders)))
 
+    @cached_property
+    def _real_folder(self) -> Callable[[str], Path]:
+        root = self._roots[0]
+        return lru_cache(maxsize=1024)(lambda folder: real(root / folder))
+
     @property
     def _bounds(self) -> Bounds:
         return self._roots if self.confined else None
@@ -81,6 +88,8 @@ class ImageFinder:
             yield self._indexes[root]
 
     def _files(self, name: str) -> list[ImageFile]:
+        if path := self._plainly(name):
+            return [ImageFile(name, path)]
         bare = name.strip(_QUOTES)
         if is_url(bare):
             return [self._at_url(bare)]
@@ -100,6 +109,17 @@ class ImageFinder:
             )
         folder = name.strip(_QUOTES).rstrip("/\\")
         return [ImageFile(f"{folder}/{storable(photo)}", path / photo) for photo in photos]
+
+    def _plainly(self, name: str) -> Path | None:
+        """Find the usual case quickly: a simple name of a file under the first folder, and not of a link."""
+        if not (self._roots and _SIMPLE.fullmatch(name)):
+            return None
+        folder, _, file = name.rpartition("/")
+        with suppress(OSError, ValueError):
+            path = (inside := self._real_folder(folder)) / file
+            if stat.S_ISREG(path.lstat().st_mode) and within(inside, self._bounds):
+                return path
+        return None
 
     def _at_url(self, url: str) -> ImageFile:
         if not url.lower().startswith(("http://", "https://")):

@@ -5,6 +5,7 @@ import os
 import stat
 import threading
 import time
+from functools import lru_cache
 from pathlib import Path
 
 from cabbage_contracts.values.questions import Image
@@ -22,6 +23,12 @@ MAX_FILE_BYTES = 1_000_000_000  # an uncompressed 48-bit scan of A4 at 1200 dpi 
 # File systems round times to as much as two seconds, so a newer file could change again unnoticed.
 _SETTLED_SECONDS = 3
 _SAVING_SECONDS = 1
+_RECENT_FILES = 4096
+# One query, since each locks the index's file.
+_ON_RECORD = """SELECT
+    (SELECT 1 FROM forgotten WHERE original = ?1),
+    (SELECT blob FROM prepared_2 WHERE original = ?1 AND side = ?2),
+    (SELECT blob FROM prepared WHERE original = ?1 AND side = ?2)"""
 
 
 class ImageStore:
@@ -36,10 +43,15 @@ class ImageStore:
         self._new: dict[tuple[str, int], str] = {}
         self._newly_hashed: list[tuple[bytes, str, str]] = []
         self._saved_at = time.monotonic()
+        # Several questions are often about one photo.
+        self._recent = lru_cache(_RECENT_FILES)(self._take_file)
 
     def take(self, file: ImageFile, side: int) -> Image:
         if file.data is not None:
             return self._stored(file.name, _within_limit(file.data), side)
+        return self._recent(file, side)
+
+    def _take_file(self, file: ImageFile, side: int) -> Image:
         path, status = _on_disk(file, self._downloads)
         key = os.fsencode(path), stamp_of(status)
         original = self._select("SELECT original FROM hashed WHERE path = ? AND stamp = ?", *key)
@@ -88,24 +100,23 @@ class ImageStore:
 
     def _stored(self, name: str, data: bytes, side: int, download: Path | None = None) -> Image:
         original = hashlib.sha256(data).hexdigest()
-        if self._select("SELECT original FROM forgotten WHERE original = ?", original):
+        with self._lock:
+            is_forgotten, made, made_earlier = self._index.execute(_ON_RECORD, (original, side)).fetchone()
+        if is_forgotten:
             if download:
                 download.unlink(missing_ok=True)
             raise BadImageError(
                 "it was erased by `cabbage forget`, so it is not stored or sent again; remove it from the "
                 f"source, or allow it with `cabbage forget --undo {original[:12]}`"
             )
-        if image := self.known(name, original, side):
-            return image
-        blob = self._still_good(original, data, side) or self._blobs.put(prepare(data, side))
-        with self._lock:
-            self._new[original, side] = blob
+        blob = self._new.get((original, side)) or made
+        if not (blob and self._blobs.has(blob)):
+            # Answers are kept by the blob that an earlier release made, so it stays unless it was wrong.
+            is_still_good = made_earlier and self._blobs.has(made_earlier) and not is_corrected(data)
+            blob = made_earlier if is_still_good else self._blobs.put(prepare(data, side))
+            with self._lock:
+                self._new[original, side] = blob
         return Image(blob=blob, original=original, name=public_name(name))
-
-    def _still_good(self, original: str, data: bytes, side: int) -> str | None:
-        """Return the blob that an earlier release made, unless it was wrong. Answers are kept by it."""
-        blob = self._select("SELECT blob FROM prepared WHERE original = ? AND side = ?", original, side)
-        return blob if blob and self._blobs.has(blob) and not is_corrected(data) else None
 
     def _select(self, query: str, *key: object) -> str | None:
         with self._lock:

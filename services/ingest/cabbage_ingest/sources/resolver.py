@@ -136,7 +136,8 @@ class _Resolver:
 
     def _tasks_of(self, source: str) -> Iterator[Task]:
         path = Path(source).expanduser().absolute()
-        suite, suites = source.partition("/")[0], built_in_suites()
+        # The suites are slow to load, and only a name without a file's ending can be one of theirs.
+        suite, suites = source.partition("/")[0], {} if path.suffix and path.is_file() else built_in_suites()
         is_built_in = suite in (*suites, starter.SUITE, agri.SUITE)
         # A clone of this project has a folder called cabbage, with no questions in it.
         if source and path.exists() and not (is_built_in and path.is_dir() and not files_in(path)):
