@@ -129,12 +129,8 @@ class Bus:
         return await self._store_if(subject, payload, {"Nats-Expected-Last-Sequence": str(sequence - 1)})
 
     async def _store_if(self, subject: str, payload: bytes, headers: dict[str, str] | None) -> int:
-        try:
-            return int((await self._request(subject, payload, headers))["seq"])
-        except JetStreamError as error:
-            if error.code != _WRONG_LAST_SEQUENCE:
-                raise
-            return 0
+        stored = await self._request(subject, payload, headers, unless=_WRONG_LAST_SEQUENCE)
+        return int(stored["seq"]) if stored else 0
 
     async def announce(self, message: WireMessage) -> None:
         """Tell whoever is listening now. Nothing is stored."""
@@ -156,7 +152,7 @@ class Bus:
 
     async def has(self, stream: Stream, subject: str) -> bool:
         """Say whether anything is stored on a subject."""
-        sequence, _ = await self.last_raw(stream, subject)
+        sequence, _, _ = await self._get(stream, last_by_subj=subject)
         return sequence > 0
 
     async def payload_at(self, stream: Stream, sequence: int) -> bytes | None:
@@ -192,17 +188,15 @@ class Bus:
 
     async def _get(self, stream: Stream, **which: object) -> tuple[int, str, bytes]:
         # Not a direct get, which on a cluster can miss a write that was just acknowledged.
-        try:
-            found = (await self.api(f"STREAM.MSG.GET.{stream.name}", **which))["message"]
-        except JetStreamError as error:
-            if error.code != _NO_MESSAGE:
-                raise
+        subject, request = f"$JS.API.STREAM.MSG.GET.{stream.name}", msgspec.json.encode(which)
+        if not (found := (await self._request(subject, request, unless=_NO_MESSAGE)).get("message")):
             return 0, "", b""
         return found["seq"], found["subject"], pybase64.b64decode(found.get("data", ""), validate=True)
 
     async def _request(
-        self, subject: str, payload: bytes, headers: dict[str, str] | None = None
+        self, subject: str, payload: bytes, headers: dict[str, str] | None = None, *, unless: int = -1
     ) -> dict[str, Any]:
+        """Return the server's answer, or nothing if it is the error `unless`, which is no fault."""
         if self.refusal:
             self._check_room()  # Each of those that follow would wait for an answer in vain.
         patience, timeout = _PATIENCE_SECONDS, _FIRST_REQUEST_SECONDS
@@ -218,6 +212,8 @@ class Bus:
                 body: dict[str, Any] = msgspec.json.decode(response)
                 if "error" not in body:
                     return body
+                if body["error"].get("err_code") == unless:
+                    return {}
                 refusal = JetStreamError(subject, body["error"])
                 if refusal.code in (*_NOT_STORED, *_JETSTREAM_IS_OFF):
                     self._check_room()

@@ -77,9 +77,12 @@ class SdkClient(BatchReader):
         self, request: ModelRequest, parameters: Parameters, sent: dict[str, JsonValue]
     ) -> Completion:
         blank, body = self._blank, msgspec.json.encode(self.body(request, parameters))
+        # Given as a stream, a body is not searched for headers to add. aiohttp adds its length.
+        stream = httpx2.ByteStream(body)
         call = httpx2.Request(
-            "POST", blank.url, headers=blank.headers, content=body, extensions=blank.extensions
+            "POST", blank.url, headers=blank.headers, stream=stream, extensions=blank.extensions
         )
+        call.read()
         with self.connection_errors():
             response = await self._http.send(call, stream=True)
             async with aclosing(response.aiter_bytes()) as chunks:
