@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from cabbage.config import Settings, environment, flags_of, load_settings
 from cabbage.context import AppContext, blocking
 from cabbage.workflows import cases, inspection, operations
+from cabbage.workflows.runner_process import runner_process
 from cabbage_contracts.errors import InputError, near_match
 from cabbage_contracts.values.protocols import Protocol
 from cabbage_infra.extras import require_extra
@@ -69,7 +70,9 @@ def run(
     _check_keywords("run", settings, inspect.signature(run).parameters)
     given = settings | {"sources": _listed(sources), "models": _listed(models), "judges": _listed(judges)}
     given["variant"] = variants and {name: dict(table) for name, table in variants.items()}
-    found = operations.run(load_settings(config, given), _env(home), fresh=fresh, remote=remote, quiet=quiet)
+    chosen, env = load_settings(config, given), _env(home)
+    with runner_process(chosen, env, remote=remote) as runner:
+        found = operations.run(chosen, env, fresh=fresh, remote=remote, quiet=quiet, runner=runner)
     return Report(**vars(found))
 
 

@@ -43,6 +43,7 @@ class AppContext(BusContext):
     """The bus, and the database that is kept up with its log."""
 
     _database: Database | None = None
+    _has_caught_up: bool = False
 
     @property
     def database(self) -> Database:
@@ -61,6 +62,12 @@ class AppContext(BusContext):
 
     async def catch_up(self) -> None:
         await catch_up(self.bus, self.database, self.log)
+        self._has_caught_up = True
+
+    async def check_database(self) -> None:
+        """Raise `ServiceError` if the database can't be kept up with the log."""
+        if not self._has_caught_up:
+            await self.catch_up()
 
     async def update_leaderboard(self) -> None:
         """Bring the dashboards' table up to the events that this command has applied, if it applied any."""

@@ -55,15 +55,23 @@ def run(
 
     The same command resumes a run that stopped, and pays only for the rest.
     """
-    from cabbage.workflows import operations
+    from cabbage.workflows.runner_process import runner_process
 
     settings, env = load_settings(config, flags | {"sources": list(sources)}), environment()
     if dry_run:
         from cabbage.cli.dry_run import print_estimate
+        from cabbage.workflows.operations import estimate
 
-        print_estimate(operations.estimate(settings, env, fresh=fresh, remote=remote), as_json=json)
+        print_estimate(estimate(settings, env, fresh=fresh, remote=remote), as_json=json)
         return 0
-    return _evaluate(lambda: operations.run(settings, env, fresh=fresh, remote=remote, may_ask=True), json)
+    # The second process starts first, so that the two load side by side.
+    with runner_process(settings, env, remote=remote) as runner:
+        from cabbage.workflows import operations
+
+        return _evaluate(
+            lambda: operations.run(settings, env, fresh=fresh, remote=remote, may_ask=True, runner=runner),
+            json,
+        )
 
 
 @with_settings(

@@ -25,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     escape_output()
     # At the default threshold, the collector keeps walking the hundreds of calls that are in flight.
     gc.set_threshold(50_000)
+    gc.freeze()  # Which puts off its first walk over the older generations.
     # Its last walks, over all that was imported, would add a fifth to a short command.
     atexit.register(gc.freeze)
     return execute(words)

@@ -5,7 +5,7 @@ made-up members down an easy and a hard path.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from io import BytesIO
@@ -19,7 +19,7 @@ from cabbage.estimate.tally import ASSUMED_REPLIES, BYTES_PER_TOKEN, Payee, Shap
 from cabbage_agents.api import rehearse_team
 from cabbage_contracts.messages.events import RunPlanned
 from cabbage_contracts.messages.work import AskModel
-from cabbage_contracts.rules.prompts import Answerer, answer_work, under_other_caps
+from cabbage_contracts.rules.prompts import Answerer, answer_work, runs_with_older_prompts, under_other_caps
 from cabbage_contracts.rules.question_types import QUESTION_TYPES, read_reply
 from cabbage_contracts.values.base import digest
 from cabbage_contracts.values.calls import ModelSpec, Prompt, Reply
@@ -176,13 +176,6 @@ def _path(team: TeamSpec, case: Case, answer: str, hard: bool) -> Iterator[_Turn
 
     for name, model, prompt, is_answer in rehearse_team(team, case, draft_length, hard=hard):
         yield _Turn(name, model, shape_of(prompt, answer if is_answer else "note") if prompt else None)
-
-
-def runs_with_older_prompts(spec: RunSpec, history: Iterable[RunPlanned]) -> list[RunPlanned]:
-    """Return the runs that asked one of these models for answers, with the prompts of an earlier release."""
-    asked = set(spec.asked())
-    older = (run for run in history if run.spec.prompt_version < spec.prompt_version)
-    return [run for run in older if not run.spec.study and asked.intersection(run.spec.asked())]
 
 
 def _likeness(question: Question, model: str, repeat: int) -> str:

@@ -4,20 +4,23 @@ import logging
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from cabbage.config import Settings
 from cabbage.context import AppContext, open_session
-from cabbage.estimate.dry_run import Estimate
 from cabbage.workflows import plan
 from cabbage.workflows.naming import check_run_name
 from cabbage.workflows.plan import with_deployments, without_moved_judges
 from cabbage.workflows.run import execute_run
-from cabbage.workflows.runner_process import runner_process
+from cabbage.workflows.runner_process import RunnerProcess
 from cabbage_contracts.errors import CabbageError, InputError
 from cabbage_contracts.rules.run_kinds import kind_of
 from cabbage_contracts.values.runs import RunSpec
 from cabbage_ingest.api import check_parent, publish_child, rejudged_spec, rescored_spec, staged_answers
 from cabbage_report.api import Report, finished_judges
+
+if TYPE_CHECKING:
+    from cabbage.estimate.dry_run import Estimate
 
 _log = logging.getLogger("cabbage")
 
@@ -30,10 +33,10 @@ def run(
     remote: bool = False,
     quiet: bool = False,
     may_ask: bool = False,
+    runner: RunnerProcess | None = None,
 ) -> Report:
     with (
         open_session(env, busy=True, quiet=quiet) as session,
-        runner_process(settings, env, remote=remote) as runner,
         plan.staged_run(session, settings, fresh=fresh, remote=remote) as staged,
     ):
         if not fresh and (warning := session.inspect(staged.cost_of_newer_prompts)):
@@ -53,7 +56,7 @@ def _get_consent(warning: str, *, may_ask: bool) -> None:
             raise CabbageError("No model was called.")
 
 
-def estimate(settings: Settings, env: Mapping[str, str], *, fresh: bool, remote: bool) -> Estimate:
+def estimate(settings: Settings, env: Mapping[str, str], *, fresh: bool, remote: bool) -> "Estimate":
     """Return what a run would call and cost. It reads the log, and adds nothing to it."""
     with (
         open_session(env, busy=True) as session,

@@ -8,20 +8,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from cabbage.config import Settings
 from cabbage.context import AppContext, Session
-from cabbage.estimate.calls import runs_with_older_prompts
-from cabbage.estimate.dry_run import Estimate, estimate_for
 from cabbage.estimate.prices import prices_of
 from cabbage.progress import ONCE, Display
 from cabbage.workflows.batches import check_can_batch
 from cabbage.workflows.naming import check_run_name
 from cabbage.workflows.run import check_priced
 from cabbage.workflows.variants import models_of, options_of, prompt_options, teams_by_row
-from cabbage_agents.api import DESCRIPTION, Toolbox, backbone_of, current_index, team_config
+from cabbage_agents.api import backbone_of, team_config
 from cabbage_contracts.errors import InputError
 from cabbage_contracts.messages.deployments import Deployment
+from cabbage_contracts.rules.prompts import runs_with_older_prompts
 from cabbage_contracts.values.base import digest
 from cabbage_contracts.values.runs import JudgeSpec, RunSpec
 from cabbage_contracts.values.teams import DOCUMENTS, TeamSpec
@@ -38,6 +38,9 @@ from cabbage_ingest.api import (
     with_generations,
 )
 from cabbage_report.api import halt_count, names_in_run
+
+if TYPE_CHECKING:
+    from cabbage.estimate.dry_run import Estimate
 
 _log = logging.getLogger("cabbage")
 
@@ -143,7 +146,9 @@ class StagedRun:
         await publish_staged_run(context.bus, spec, self.staging, fresh=self.fresh)
         return spec
 
-    async def estimate(self, context: AppContext) -> Estimate:
+    async def estimate(self, context: AppContext) -> "Estimate":
+        from cabbage.estimate.dry_run import estimate_for  # It loads the judge and the team.
+
         spec = await self._whole_spec(context, dry=True)
         return await estimate_for(
             context, self.settings, spec, self.staging, self.display, remote=self.remote
@@ -233,6 +238,8 @@ def judges_of(settings: Settings, spec: RunSpec) -> tuple[JudgeSpec, ...]:
 
 async def teams_of(context: AppContext, settings: Settings, names: Iterable[str]) -> dict[str, TeamSpec]:
     """Return the specs of the teams among these names, with the tools and documents that are at hand now."""
+    from cabbage_agents.api import DESCRIPTION, Toolbox, current_index
+
     toolbox = Toolbox(context.env, context.home.tool_cache, offline=settings.offline)
     index = await current_index(context.bus)
     tools = ({DOCUMENTS: DESCRIPTION} if index else {}) | toolbox.descriptions

@@ -130,7 +130,7 @@ class _Execution:
     async def run(self, remote: bool) -> Report:
         await list_run(self._bus, self.spec, self.settings.name)
         # A database that can't be used is found before any call is paid for.
-        await self.context.catch_up()
+        await self.context.check_database()
         self._note_latest(self._run)
         if await status_of(self._bus, self._run) == "complete":
             return await self._conclude_again()
@@ -183,6 +183,7 @@ class _Execution:
             settle = partial(settle_open_batches, self._bus, self._run, self.settings, self.context.env)
             config = replace(config, batched=(attempt, self._allowance))
         elif self.runner:
+            await ensure_pool(self._bus, host.tasks.pool)
             config = await self.runner.take_over(host, config, self.spec, self.settings)
         await host.serve(config, self.settings)
         outcome = await schedule(self._bus, attempt, self.stopping, wind_down, settle)

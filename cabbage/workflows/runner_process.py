@@ -3,10 +3,11 @@
 It is one more worker of the command's private pool, so the two meet only on the bus. Pipes tie their lives
 together: a line from the command asks for a gentle stop, and the end of that pipe stops it at once, so it
 never outlives a command that is killed. Its log comes back as lines of JSON.
+
+This module imports little, so that the process can start before the command has loaded the rest.
 """
 
 import asyncio
-import gc
 import json
 import logging
 import math
@@ -14,24 +15,22 @@ import os
 import pickle
 import subprocess
 import sys
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from cabbage.config import Settings
-from cabbage.connection import connect_bus
-from cabbage.event_loop import run_until_done
-from cabbage.host import Host, WorkerConfig, hosted
 from cabbage_agents.api import backbone_of
-from cabbage_contracts.errors import CabbageError, InputError, ServiceError
+from cabbage_contracts.errors import InputError, ServiceError
 from cabbage_contracts.values.runs import RunSpec
-from cabbage_infra.bus.topology import ensure_pool
 from cabbage_infra.llm.providers.registry import CLIENTS
 from cabbage_infra.llm.providers.targets import resolve
 from cabbage_infra.servers.addresses import Addresses
+
+if TYPE_CHECKING:
+    from cabbage.host import Host, WorkerConfig
 
 # With fewer calls in flight, or fewer answers, one core keeps up with any real server.
 FEWEST_IN_FLIGHT, FEWEST_ANSWERS = 64, 1000
@@ -42,16 +41,15 @@ _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 # A Ctrl-C reaches the whole process group, and the command alone decides what it means.
 _PROGRAM = (
     "from signal import *; signal(SIGINT, SIG_IGN); signal(SIGTERM, SIG_IGN); "
-    f"import sys; from {__name__} import main; main(sys.argv[1:])"
+    "import gc, sys; gc.disable(); from cabbage.workflows.runner_main import main; main(sys.argv[1:])"
 )
-_READY = b"ready\n"
-_FATAL = logging.CRITICAL
-_LOOK_SECONDS = 0.1
+READY = b"ready\n"
+FATAL = logging.CRITICAL
 _log = logging.getLogger("cabbage")
 
 
 @dataclass(frozen=True)
-class _Job:
+class Job:
     models: list[str]
     settings: Settings
     env: dict[str, str]
@@ -83,18 +81,17 @@ class RunnerProcess:
             self._orders.close()
 
     async def take_over(
-        self, host: Host, config: WorkerConfig, spec: RunSpec, settings: Settings
-    ) -> WorkerConfig:
+        self, host: "Host", config: "WorkerConfig", spec: RunSpec, settings: Settings
+    ) -> "WorkerConfig":
         """Have the process ask its models if the run is large, and return what is left for the host."""
-        if spec.planned_answers < FEWEST_ANSWERS or await asyncio.to_thread(self._news.readline) != _READY:
+        if spec.planned_answers < FEWEST_ANSWERS or await asyncio.to_thread(self._news.readline) != READY:
             self._process.kill()
             return config
         context, pool = host.context, host.tasks.pool
-        await ensure_pool(context.bus, pool)
         models = [name for name in config.models if name in self._models]
         # A scorer may be a function that only this process has.
         portable = settings.model_copy(update={"scorers": ()})
-        self._tell(pickle.dumps(_Job(models, portable, dict(context.env), context.addresses, pool)))
+        self._tell(pickle.dumps(Job(models, portable, dict(context.env), context.addresses, pool)))
         host.tasks.run_until_stopped(self._attend(host.tasks.stopping))
         return replace(config, models=[name for name in config.models if name not in models])
 
@@ -105,7 +102,7 @@ class RunnerProcess:
         try:
             while line := await asyncio.to_thread(self._news.readline):
                 level, message = json.loads(line)
-                if level == _FATAL:
+                if level == FATAL:
                     raise ServiceError(message)
                 _log.log(level, "%s", message)
             if status := await asyncio.to_thread(self._process.wait):
@@ -174,50 +171,3 @@ def _spare_cores() -> int:
         quota, period = map(int, _CPU_QUOTA.read_text().split())
         cores = min(cores, math.ceil(quota / period))
     return cores - 1
-
-
-def main(clients: list[str]) -> None:
-    """Be the process: load these clients, wait for a job, and do it."""
-    gc.set_threshold(50_000)
-    for client in clients:
-        resolve_name(client)
-    gc.freeze()
-    _log.addHandler(_ToCommand())
-    _log.setLevel(logging.INFO)
-    _log.propagate = False
-    try:
-        os.write(sys.stdout.fileno(), _READY)
-        job: _Job = pickle.load(sys.stdin.buffer)
-    except (BrokenPipeError, EOFError):  # The command was killed.
-        return
-    try:
-        run_until_done(lambda stopping: _serve(job, stopping), "")
-    except CabbageError as error:
-        _log.log(_FATAL, "%s", error)
-    except Exception:
-        _log.log(_FATAL, "The process that asks the models failed.", exc_info=True)
-    # Python can't shut down while a thread is reading its input.
-    os._exit(0)
-
-
-async def _serve(job: _Job, stopping: asyncio.Event) -> None:
-    loop = asyncio.get_running_loop()
-
-    def obey() -> None:
-        for _ in sys.stdin.buffer:
-            with suppress(RuntimeError):  # The loop has just closed.
-                loop.call_soon_threadsafe(stopping.set)
-        os._exit(1)
-
-    threading.Thread(target=obey, daemon=True).start()
-    async with connect_bus(job.addresses, job.env) as context, hosted(context, job.pool, stopping) as host:
-        await host.serve(WorkerConfig(["runner"], job.models, ()), job.settings)
-        while not stopping.is_set():
-            if context.bus.refusal:
-                raise context.bus.refusal  # The command may not have met the full disk yet.
-            await asyncio.sleep(_LOOK_SECONDS)
-
-
-class _ToCommand(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        print(json.dumps([record.levelno, self.format(record)]), flush=True)

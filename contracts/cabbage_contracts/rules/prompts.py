@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from pydantic import JsonValue
 
+from cabbage_contracts.messages.events import RunPlanned
 from cabbage_contracts.messages.work import AskModel
 from cabbage_contracts.rules.question_types import QUESTION_TYPES
 from cabbage_contracts.rules.run_kinds import kind_of
@@ -54,6 +55,13 @@ def under_other_caps(spec: RunSpec, name: str, others: Iterable[RunSpec]) -> lis
             if theirs not in (own, *found) and theirs.without_caps() == uncapped:
                 found.append(theirs)
     return found
+
+
+def runs_with_older_prompts(spec: RunSpec, history: Iterable[RunPlanned]) -> list[RunPlanned]:
+    """Return the runs that asked one of these models for answers, with the prompts of an earlier release."""
+    asked = set(spec.asked())
+    older = (run for run in history if run.spec.prompt_version < spec.prompt_version)
+    return [run for run in older if not run.spec.study and asked.intersection(run.spec.asked())]
 
 
 class Posed(NamedTuple):

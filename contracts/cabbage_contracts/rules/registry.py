@@ -23,10 +23,16 @@ T = TypeVar("T", bound=Named)
 
 
 @cache
-def _entry_points(group: str) -> "EntryPoints":
+def _installed() -> "EntryPoints":
+    """Return every package's entry points. Asking for one group reads them all too."""
     from importlib.metadata import entry_points
 
-    return entry_points(group=group)
+    return entry_points().select()
+
+
+@cache
+def _entry_points(group: str) -> "EntryPoints":
+    return _installed().select(group=group)
 
 
 @cache

@@ -22,7 +22,7 @@ COMMAND = f"run quiz.jsonl --model openai/m --concurrency {FEWEST_IN_FLIGHT}"
 
 def runners_of(pid):
     children = psutil.Process(pid).children()
-    return [child for child in children if runner_process.__name__ in " ".join(child.cmdline())]
+    return [child for child in children if "runner_main" in " ".join(child.cmdline())]
 
 
 def hold_after(lab, allowed):
