@@ -1,6 +1,7 @@
 """What a task's questions give away: the scores of rules that answer without reading the question."""
 
-from collections import Counter, defaultdict
+from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -49,6 +50,35 @@ class Baseline:
         return f'always answering "{self.answer[:_LONGEST_QUOTED]}{cut}"'
 
 
+class _AnswerGains:
+    """What always giving each answer would gain.
+
+    Most answers of a large task come once, so they are kept as hashes until they are right a second time.
+    """
+
+    def __init__(self) -> None:
+        self._hashes, self._gains = array("q"), array("d")
+        self._were_right: set[int] = set()
+        self._common: dict[int, str] = {}
+
+    def add(self, answer: str, gain: float) -> None:
+        self._hashes.append(hash(answer))
+        self._gains.append(gain)
+
+    def count_as_right(self, answer: str) -> None:
+        if (hashed := hash(answer)) in self._were_right:
+            self._common[hashed] = answer
+        self._were_right.add(hashed)
+
+    def of_common(self) -> dict[str, float]:
+        """Return the answers that are right more than once. Any other is only one question's key."""
+        totals = dict.fromkeys(sorted(self._common.values()), 0.0)
+        for hashed, gain in zip(self._hashes, self._gains, strict=True):
+            if hashed in self._common:
+                totals[self._common[hashed]] += gain
+        return totals
+
+
 @dataclass
 class _Gains:
     """How many more questions each rule gets right than a guess would."""
@@ -58,8 +88,7 @@ class _Gains:
     forgone: float = 0  # the guesses that any constant answer gives up
     by_length: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     by_letter: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    by_answer: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    times_right: Counter[str] = field(default_factory=Counter)
+    by_answer: _AnswerGains = field(default_factory=_AnswerGains)
 
 
 class ShortcutCount:
@@ -80,16 +109,17 @@ class ShortcutCount:
         keys = {*question.answers, *question.accepted_answers}
         if question.type == "short":
             keys = {normalise(key, "paper") or key for key in keys}
-        gains.times_right.update(keys)
+        for key in keys:
+            gains.by_answer.count_as_right(key)
         for answer in question.options or question.own_labels:
-            gains.by_answer[answer] += (answer in keys) - guess
+            gains.by_answer.add(answer, (answer in keys) - guess)
         if question.options:
             _add_options(gains, question, keys, guess, shuffled and not question.keep_order)
         elif not question.own_labels:
             # Any answer can be given here, so each forgoes the guess.
             gains.forgone += guess
             for key in keys:
-                gains.by_answer[key] += 1
+                gains.by_answer.add(key, 1)
 
     def baselines(self) -> list[Baseline]:
         return [each for key, gains in self._gains.items() for each in _baselines(*key, gains)]
@@ -141,10 +171,9 @@ def _baselines(task: str, metric: str, gains: _Gains) -> Iterator[Baseline]:
         )
 
     yield from (baseline(name, gain) for name, gain in gains.by_length.items())
-    # An answer that is right only once is that question's key, and no shortcut.
-    common = sorted(answer for answer, times in gains.times_right.items() if times > 1)
+    common = gains.by_answer.of_common()
     constant = [
-        *(baseline("majority", gains.by_answer[answer] - gains.forgone, answer=answer) for answer in common),
+        *(baseline("majority", gain - gains.forgone, answer=answer) for answer, gain in common.items()),
         *(baseline("majority", gain, letter=letter) for letter, gain in gains.by_letter.items()),
     ]
     if gains.by_length and not gains.by_letter:

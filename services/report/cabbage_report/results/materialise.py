@@ -23,7 +23,8 @@ from cabbage_report.store.reporter import follow
 from cabbage_report.store.runs import RunRecord, is_damaged, list_runs
 from cabbage_report.store.tables import leaderboard, materialised, summaries
 
-_REST_SECONDS = 2
+# Most of a short run's figures would be out of date before anyone saw them.
+_REST_SECONDS = 5
 # A run under way is summed up again after this many times what that took, so the run itself hardly slows.
 _PATIENCE = 20
 # In seconds. One slow look, as on a busy machine, must not leave a small run behind for minutes.
