@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from cabbage_contracts.rules.question_types import QUESTION_TYPES
 from cabbage_contracts.values.questions import Keys, TypeName
@@ -32,8 +33,8 @@ class RowRules:
         """Return the question for a row that has none."""
         return self.question or _OF_A_PHOTO.get(kind or "", "")
 
-    @property
-    def required(self) -> list[str]:
+    @cached_property
+    def required(self) -> tuple[str, ...]:
         """The fields that a table must have a column for."""
         needed = {"question": not self.default_question(self.kind(None)), "answer": self.needs_answer}
-        return [name for name, is_needed in needed.items() if is_needed]
+        return tuple(name for name, is_needed in needed.items() if is_needed)
