@@ -23,16 +23,16 @@ T = TypeVar("T", bound=Named)
 
 
 @cache
-def _installed() -> "EntryPoints":
-    """Return every package's entry points. Asking for one group reads them all too."""
+def _selector() -> Callable[..., "EntryPoints"]:
+    """Read every package's entry points once. Asking for one group reads them all too."""
     from importlib.metadata import entry_points
 
-    return entry_points().select()
+    return entry_points().select
 
 
 @cache
 def _entry_points(group: str) -> "EntryPoints":
-    return _installed().select(group=group)
+    return _selector()(group=group)
 
 
 @cache
