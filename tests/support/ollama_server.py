@@ -17,7 +17,6 @@ NO_MEMORY = "model requires more system memory (9.1 GiB) than is available (7.2 
 HALF_READ = {
     "system_fingerprint": "fp_ollama",
     "choices": [{"message": {"role": "assistant", "content": "I see no photo."}, "finish_reason": "stop"}],
-    "usage": {"prompt_tokens": 3500, "completion_tokens": 6, "total_tokens": 3506},
 }
 
 
@@ -37,10 +36,11 @@ class OllamaServer:
         self.chats, self.requests = [], []
         # What a gateway in front of it passes on.
         self.paths = {"/api/show", "/api/chat", "/v1/chat/completions", "/v1/models"}
+        self.hidden = {"status": 404, "body": b"404 page not found"}
         # By name, the owners in its OpenAI-style listing.
         self.owners = {"smol:latest": "library", "hf.co/farm/leaf:Q4_K_M": "farm"}
-        # The seconds that its OpenAI-style API takes for a reply.
-        self.delay = 0
+        # The seconds that its OpenAI-style API takes for a reply, and the prompt tokens that it counts.
+        self.delay, self.counted = 0, 3500
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
         self.url = f"http://127.0.0.1:{self._http.server_port}"
 
@@ -58,7 +58,7 @@ class OllamaServer:
 
     def _answer(self, path, body):
         if path not in self.paths:
-            return {"status": 404, "body": b"404 page not found"}
+            return self.hidden
         if path == "/v1/models":
             cards = [
                 {"id": name, "object": "model", "owned_by": owner} for name, owner in self.owners.items()
@@ -66,7 +66,8 @@ class OllamaServer:
             return {"status": 200, "body": {"object": "list", "data": cards}}
         if path == "/v1/chat/completions":
             time.sleep(self.delay)
-            return {"status": 200, "body": HALF_READ | {"model": body["model"]}}
+            usage = {"prompt_tokens": self.counted, "completion_tokens": 6}
+            return {"status": 200, "body": HALF_READ | {"model": body["model"], "usage": usage}}
         if body["model"] == "nope":
             return RECORDED["not_found"]
         if path == "/api/chat":

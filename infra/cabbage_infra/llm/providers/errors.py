@@ -27,6 +27,8 @@ _STATUS_BY_LABEL = (
 
 # The label of a reply that Ollama gave through its OpenAI-style API, which may have cut the prompt.
 BY_OLLAMA = "fp_ollama"
+# The label of an error which shows that a gateway before Ollama doesn't pass its own API on.
+OLLAMA_HIDDEN = "ollama_api_hidden"
 
 RETRYABLE: frozenset[FailureCause] = frozenset({"rate_limit", "outage"})
 # Every further call to the model would fail too. After any other cause, only that question is missing.

@@ -18,7 +18,7 @@ import pybase64
 from msgspec import Struct
 from pydantic import JsonValue
 
-from cabbage_contracts.values.calls import FailureCause, Message, Prompt, Reply, Usage
+from cabbage_contracts.values.calls import FailureCause, Message, Reply, Usage
 from cabbage_infra.call_errors import CallError
 from cabbage_infra.llm.capabilities import Parameters
 from cabbage_infra.llm.interface import AttemptError, Completion, ModelRequest
@@ -30,17 +30,14 @@ from cabbage_infra.llm.providers.client import (
     read_failure,
     size_limit,
 )
-from cabbage_infra.llm.providers.errors import error_in_success
+from cabbage_infra.llm.providers.errors import OLLAMA_HIDDEN, error_in_success
 from cabbage_infra.llm.providers.openai import Token, listed_logprobs
 from cabbage_infra.llm.providers.responses import concluded, decode, token_count
 from cabbage_infra.llm.providers.targets import Target
-from cabbage_infra.llm.providers.truncation import PromptCheck, fewest_tokens
+from cabbage_infra.llm.providers.truncation import OLLAMAS_CONTEXT, PromptCheck, fewest_tokens, likely_tokens
 
-_SMALLEST = 4096
 # For a server that does not tell the model's limit. Ollama lowers a larger context to that limit itself.
 _LARGEST = 2**20
-# Only a first guess: a prompt that turns out longer is rejected at no cost, and sent again.
-_BYTES_PER_TOKEN, _PHOTO_TOKENS = 3, 1200
 _OWN_CONTEXT = re.compile(r"^num_ctx +(\d{1,9})$", re.MULTILINE)
 
 _RESERVED = (
@@ -79,6 +76,8 @@ _FINAL: tuple[tuple[re.Pattern[str], FailureCause, str], ...] = (
 _FAIR_ROOM = 1024
 # How a gateway that passes on only the chat answers a request for a model's facts.
 _NOT_OFFERED = (400, 403, 404, 405, 501)
+# How one answers that keeps the whole API to itself, or behind another login.
+_HIDDEN = (*range(300, 400), 401, 403, 404, 405, 501)
 
 
 class _Shown(Struct):
@@ -102,14 +101,14 @@ class ContextWindow:
     def holding(self, tokens: int) -> int:
         """Return the context for a request of this size, or the largest one if none holds it."""
         if tokens > self._size:
-            self._size = max(_SMALLEST, 1 << (tokens - 1).bit_length())
+            self._size = max(OLLAMAS_CONTEXT, 1 << (tokens - 1).bit_length())
         return min(self._size, self.most)
 
     def give_up(self, size: int) -> bool:
         """Note that a context does not fit in memory, and say whether a smaller one is worth a try."""
-        if size <= _SMALLEST:
+        if size <= OLLAMAS_CONTEXT:
             return False
-        self.most = min(self.most, max(size // 2, _SMALLEST))
+        self.most = min(self.most, max(size // 2, OLLAMAS_CONTEXT))
         return True
 
 
@@ -146,7 +145,8 @@ class OllamaClient:
         chosen: int | None = body["options"].get("num_ctx")
         context = self._context or await self._look_up(limit)
         self._check_can_read(request, context, chosen)
-        needed = _likely_tokens(request.prompt) + request.model.max_tokens
+        # Only a first guess: a prompt that turns out longer is rejected at no cost, and sent again.
+        needed = likely_tokens(request.prompt) + request.model.max_tokens
         while True:
             size = min(chosen, context.limit) if chosen else context.holding(needed)
             body["options"]["num_ctx"] = size
@@ -181,7 +181,10 @@ class OllamaClient:
                     if error.status not in _NOT_OFFERED or _NO_MODEL.search(error.message):
                         raise replace(error, billed=False) from None
                     raw = b""
-                self._context = ContextWindow(decode(raw, _Shown) or _Shown())
+                shown = decode(raw, _Shown) or _Shown()
+                if self._target.turned_from and shown == _Shown():
+                    raise AttemptError("this is not Ollama's API", status=404)
+                self._context = ContextWindow(shown)
             return self._context
 
     def _check_can_read(self, request: ModelRequest, context: ContextWindow, chosen: int | None) -> None:
@@ -240,11 +243,6 @@ def _does_not_fit(
         advice = "which is all that Ollama has memory for. Free some, or use a smaller model"
     sentence = f"{what} in a context of {size:,} tokens, {advice}."
     return AttemptError(sentence, status=200, cause="truncated", reply=reply)
-
-
-def _likely_tokens(prompt: Prompt) -> int:
-    text = sum(len(message.text.encode(errors="replace")) for message in prompt.messages)
-    return text // _BYTES_PER_TOKEN + _PHOTO_TOKENS * sum(len(message.images) for message in prompt.messages)
 
 
 def _chat_body(model: str, request: ModelRequest, parameters: Parameters) -> dict[str, Any]:
@@ -349,10 +347,6 @@ def _classified(error: AttemptError, target: Target) -> AttemptError:
         if words.search(error.message):
             message = sentence.format(model=target.model)
             return replace(error, message=message, cause=cause, said=error.message)
-    if error.status in (404, 405, 501) and target.provider != "ollama":
-        message = (
-            f"Ollama serves {target.name}, and only its own API keeps a prompt whole, but this address lacks "
-            f"that API. Set {target.url_setting} to Ollama's own address, or let the gateway pass /api on."
-        )
-        return replace(error, message=message, cause="setup", said=error.message)
+    if target.turned_from and error.status in _HIDDEN:
+        return replace(error, labels=frozenset({OLLAMA_HIDDEN}))
     return error

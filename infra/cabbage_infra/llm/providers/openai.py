@@ -56,7 +56,7 @@ class OpenAIClient(SdkClient):
     def _read(
         self, raw: bytes, headers: Mapping[str, str], request: ModelRequest, sent: dict[str, JsonValue]
     ) -> Completion:
-        return _read_completion(raw, headers, request, sent)
+        return _read_completion(raw, headers, request, sent, relays_ollama=self._target.relays_ollama)
 
 
 class _Sdk(openai.AsyncOpenAI):
@@ -156,7 +156,12 @@ def _piece(token: Token) -> bytes:
 
 
 def _read_completion(
-    raw: bytes, headers: Mapping[str, str], request: ModelRequest, sent: dict[str, JsonValue]
+    raw: bytes,
+    headers: Mapping[str, str],
+    request: ModelRequest,
+    sent: dict[str, JsonValue],
+    *,
+    relays_ollama: bool,
 ) -> Completion:
     # Logprobs of another shape are no reason to lose the reply.
     body = decode(raw, _Body[_Logprobs]) or decode(raw, _Body[Any])
@@ -172,7 +177,7 @@ def _read_completion(
         usage=openai_usage(body.usage),
         sent=sent,
     )
-    if body.system_fingerprint == BY_OLLAMA:
+    if body.system_fingerprint == BY_OLLAMA and not relays_ollama:
         raise AttemptError(
             "Ollama gave this reply through its OpenAI-style API, which drops what doesn't fit. "
             "Name the model ollama/MODEL, with Ollama's address in OLLAMA_BASE_URL.",

@@ -76,6 +76,10 @@ class Target:
     # Set where Vertex AI is called with the user's Google Cloud login, and not with a key.
     project: str | None = None
     location: str | None = None
+    # Set at Ollama's own API, if the user named another. It is the one to go back to.
+    turned_from: "Target | None" = field(default=None, repr=False)
+    # Whether Ollama answers here, behind a gateway that hides its own API.
+    relays_ollama: bool = False
 
     @property
     def provider(self) -> str:
@@ -84,7 +88,7 @@ class Target:
     @property
     def may_be_ollama(self) -> bool:
         """Whether an Ollama could be answering here, through another API than its own."""
-        if self.api not in _IMITATED_BY_OLLAMA or self.provider == "azure":
+        if self.api not in _IMITATED_BY_OLLAMA or self.provider == "azure" or self.relays_ollama:
             return False
         hosted = (provider.default_url or "" for provider in PROVIDERS.values() if provider.hosted)
         return not any(same_address(self.url, url) for url in hosted)
@@ -159,8 +163,16 @@ def through_other_api(target: Target) -> Target:
 
 def through_ollama(target: Target) -> Target:
     """Return the same model on the same server, at Ollama's own API."""
-    target = replace(target, url=target.url.removesuffix("/v1"))
+    target = replace(target, url=target.url.removesuffix("/v1"), turned_from=target)
     return _through(target, "ollama", PROVIDERS["ollama"].support)
+
+
+def as_ollamas_gateway(target: Target) -> Target:
+    """Return the same model at a gateway, which passes on to Ollama only the API that the user named."""
+    # Ollama ignores the other name.
+    if target.api == "openai" and "token_limit_field" not in target.configured:
+        target = replace(target, support=replace(target.support, token_limit_field="max_tokens"))
+    return replace(target, relays_ollama=True)
 
 
 def _through(target: Target, api: Api, usual: Support) -> Target:

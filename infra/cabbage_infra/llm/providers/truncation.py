@@ -7,7 +7,7 @@ import io
 import re
 import zlib
 
-from cabbage_contracts.values.calls import Reply
+from cabbage_contracts.values.calls import Prompt, Reply
 from cabbage_infra.llm.interface import AttemptError, ModelRequest
 from cabbage_infra.llm.providers.targets import Target
 
@@ -26,6 +26,9 @@ _CHARACTERS_PER_TOKEN = 5
 _PHOTO_TOKENS = 60
 _PIXELS_PER_TOKEN = 2500
 _CHECK_OFF = "If the server only counts wrongly, set prompt_count = false under the model's supports."
+# The context that Ollama has by default, on all but the largest GPUs.
+OLLAMAS_CONTEXT = 4096
+_LIKELY_BYTES_PER_TOKEN, _LIKELY_PHOTO_TOKENS = 3, 1200
 
 
 def unread(request: ModelRequest, counted: int, *, counts_vary: bool = False) -> str | None:
@@ -67,6 +70,13 @@ def fewest_tokens(text: str) -> int:
     return int(min(max(by_pieces, by_content), len(text) / _CHARACTERS_PER_TOKEN))
 
 
+def likely_tokens(prompt: Prompt) -> int:
+    """Guess a prompt's tokens. Unlike the bounds, it errs towards too many."""
+    text = sum(len(message.text.encode(errors="replace")) for message in prompt.messages)
+    photos = sum(len(message.images) for message in prompt.messages)
+    return text // _LIKELY_BYTES_PER_TOKEN + _LIKELY_PHOTO_TOKENS * photos
+
+
 def _fewest_in_piece(piece: str) -> float:
     if len(piece) <= _LONGEST_WORD:
         return _TOKENS_PER_PIECE
@@ -98,6 +108,7 @@ class PromptCheck:
     """Checks one server's replies, and remembers whether its counts follow its prompts."""
 
     def __init__(self, target: Target) -> None:
+        self._target = target
         self._is_on = target.support.prompt_count
         self._fitting_counts: set[int] = set()
         self._passed_in_doubt = False
@@ -105,6 +116,8 @@ class PromptCheck:
     def verify(self, request: ModelRequest, reply: Reply) -> None:
         """Raise `AttemptError` if the reply was written without a part of the prompt."""
         usage = reply.usage
+        if self._is_on and self._target.relays_ollama:
+            self._verify_fit(request, reply)
         if not (self._is_on and usage.input_tokens):
             return
         if len(self._fitting_counts) < 2 and _fits_the_text(usage.input_tokens, _length(request)):
@@ -118,3 +131,14 @@ class PromptCheck:
             raise AttemptError(sentence, status=200, cause="truncated", reply=reply)
         if not (counts_vary or self._passed_in_doubt) and unread(request, counted, counts_vary=True):
             self._passed_in_doubt = True
+
+    def _verify_fit(self, request: ModelRequest, reply: Reply) -> None:
+        """Ollama counts only what it has kept, so a reply stands only if nothing had to be dropped."""
+        read = max(likely_tokens(request.prompt), reply.usage.input_tokens or 0)
+        if read + (reply.usage.output_tokens or 0) >= OLLAMAS_CONTEXT:
+            sentence = (
+                f"The prompt and its reply may not fit in Ollama's usual context of {OLLAMAS_CONTEXT:,} "
+                f"tokens. Set {self._target.url_setting} to Ollama's own address, or let the gateway pass "
+                "/api on. If its context is larger, set prompt_count = false under the model's supports."
+            )
+            raise AttemptError(sentence, status=200, cause="truncated", reply=reply)

@@ -1,6 +1,7 @@
 import base64
 import io
 import json
+from functools import partial
 
 import pytest
 from PIL import Image
@@ -353,11 +354,33 @@ async def test_calls_that_dont_wait_for_a_slow_first_reply_are_whole_too(
     assert paths(ollama).count("/v1/chat/completions") <= wasted and model.learnt == ["api"]
 
 
-async def test_a_gateway_that_hides_ollamas_own_api_is_refused_with_the_fix(connect, ollama):
-    ollama.paths = {"/v1/chat/completions"}
-    error = await connect("openai/smol", env={"OPENAI_BASE_URL": f"{ollama.url}/v1"}).failure()
-    assert (error.cause, error.halts) == ("setup", True)
+@pytest.fixture
+def gateway(connect, ollama):
+    ollama.paths, ollama.counted = {"/v1/chat/completions"}, 40
+    return partial(connect, "openai/smol", env={"OPENAI_BASE_URL": f"{ollama.url}/v1"})
+
+
+@pytest.mark.parametrize("status", [200, 302, 400, 401, 403, 404, 405])
+async def test_a_gateway_that_hides_ollamas_own_api_is_asked_what_surely_fits(gateway, ollama, status):
+    ollama.hidden = {"status": status, "body": b"<html>Welcome</html>"}
+    model = gateway()
+
+    replies = [each.reply for each in await model.ask_many(6)]
+
+    assert {(each.finish, each.sent["token_limit_field"]) for each in replies} == {("stop", "max_tokens")}
+    assert paths(ollama).count("/v1/chat/completions") == 1 + 6
+    assert (model.learnt, model.retries) == (["api", "api"], [])
+
+
+@pytest.mark.parametrize(("words", "counted"), [(3000, 3500), (10, 4096)])
+async def test_what_may_not_fit_behind_such_a_gateway_is_missing(gateway, ollama, words, counted):
+    ollama.counted = counted
+    error = await gateway().failure("leaf " * words)
+    assert (error.cause, error.halts) == ("truncated", False)
     assert "Set OPENAI_BASE_URL to Ollama's own address" in str(error)
+
+    vouched = gateway(capabilities={"openai/smol": Capabilities(prompt_count=False)})
+    assert (await vouched.ask("leaf " * words)).reply.finish == "stop"
 
 
 @pytest.mark.parametrize(
