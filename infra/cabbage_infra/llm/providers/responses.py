@@ -15,6 +15,7 @@ from cabbage_contracts.rules.replies.markup import without_thinking
 from cabbage_contracts.values.base import well_formed
 from cabbage_contracts.values.calls import Candidate, Finish, Prompt, Reply, Usage
 from cabbage_infra.llm.interface import AttemptError, ModelRequest, TokenLogprobs
+from cabbage_infra.llm.providers.truncation import fewest_tokens
 
 T = TypeVar("T")
 
@@ -160,10 +161,8 @@ def concluded(
     said = f"{reason}: {note}" if note else reason
     match ending:
         case "stop":
-            finished = _finished(reply, thinking.strip(), request)
-            # The answer itself may have come as thinking.
-            apart = thinking.strip() if finished.text == reply.text else ""
-            if message := _ignored_cap(finished, apart, request) or _ignored_effort(finished, apart, request):
+            finished = _finished(reply, thinking := thinking.strip(), request)
+            if message := _ignored_cap(finished, request) or _ignored_effort(finished, thinking, request):
                 raise AttemptError(message, status=200, cause="bad_reply", reply=_as(finished, "lost"))
             return finished
         case "length":
@@ -212,15 +211,14 @@ def _finished(reply: Reply, thinking: str, request: ModelRequest) -> Reply:
     raise AttemptError(message, status=200, cause="bad_reply", reply=_as(reply, "lost", thinking))
 
 
-def _ignored_cap(reply: Reply, thinking: str, request: ModelRequest) -> str | None:
+def _ignored_cap(reply: Reply, request: ModelRequest) -> str | None:
     """Word it if a reply is longer than the user's cap, under which it would have been cut off."""
     cap, usage = request.model.max_tokens, reply.usage
-    # Some providers leave the reasoning out of their cap.
     written = (usage.output_tokens or 0) - (usage.reasoning_tokens or 0)
     if request.model.ceiling or written <= cap * _RECOUNT + max(_END_OF_TURN_TOKENS):
         return None
-    # No token is shorter than a byte, so such a count is made up.
-    if written > len((reply.text + thinking).encode(errors="replace")):
+    # Some providers leave thinking out of their cap, and don't count it apart. So the text must show it too.
+    if fewest_tokens(reply.text) <= cap:
         return None
     return (
         f"The server ignored the cap of {cap:,} tokens, and wrote {written:,}. Set no cap, "
@@ -229,15 +227,18 @@ def _ignored_cap(reply: Reply, thinking: str, request: ModelRequest) -> str | No
 
 
 def _ignored_effort(reply: Reply, thinking: str, request: ModelRequest) -> str | None:
-    """Word it if a model has thought that was told not to, so that its score would be another setting's."""
-    extra = request.model.extra
-    if extra.get("reasoning_effort") != "none" and extra.get("thinking_config") != {"thinking_budget": 0}:
+    """Word it if a model has thought that was told not to, so that its score would be another setting's.
+
+    Gemini's own API has a budget instead. It refuses one that it can't take, and promises only to keep near.
+    """
+    # A server's parser may give the answer itself as thinking, and count it so.
+    if request.model.extra.get("reasoning_effort") != "none" or (thinking and thinking == reply.text.strip()):
         return None
     inline = _INLINE_THINKING.match(reply.text)
     if thinking or (inline and inline[1].strip()) or (reply.usage.reasoning_tokens or 0) > _EMPTY_THINKING:
         return (
             "The server ignored a reasoning_effort of none, and the model thought. "
-            "Set no effort, or turn thinking off with the server's own parameter in the model's extra."
+            "Set another effort, or turn thinking off with the server's own parameter in the model's extra."
         )
     return None
 

@@ -25,17 +25,21 @@ async def test_a_reply_beyond_the_users_cap_is_missing_and_its_tokens_count(atte
 @pytest.mark.parametrize(
     ("reply", "spec", "expected"),
     [
-        (chat(usage=usage(600), reasoning_content=LONG), {}, "missing"),
+        (chat(usage=usage(600), reasoning_content=LONG), {}, "answer"),
+        (chat(LONG[-350:] * 2, usage=usage(600)), {"max_tokens": 200}, "answer"),
         # Our own cap would have grown.
         (chat(LONG, usage=usage(600)), {"ceiling": 65_536}, "answer"),
         (chat(LONG, usage=usage(120)), {}, "answer"),
         (chat(LONG, usage=usage(600, reasoning=550)), {}, "answer"),
         (chat(usage=usage(600)), {}, "answer"),
     ],
-    ids=["thinking", "no cap of the user's", "a recount", "a cap without reasoning", "a made-up count"],
+    ids=[
+        *("thinking not counted apart", "hidden thinking", "no cap of the user's", "a recount"),
+        *("a cap without reasoning", "a made-up count"),
+    ],
 )
 async def test_only_a_clear_overrun_is_held_against_the_server(attempt, reply, spec, expected):
-    assert class_of(await attempt("openai/m", reply, max_tokens=100, **spec)) == expected
+    assert class_of(await attempt("openai/m", reply, **{"max_tokens": 100} | spec)) == expected
 
 
 @pytest.mark.parametrize(
@@ -44,10 +48,11 @@ async def test_only_a_clear_overrun_is_held_against_the_server(attempt, reply, s
         ("openai/m", chat(usage=usage(60, reasoning=50)), "missing"),
         ("openai/m", chat(reasoning_content="Orange means rust."), "missing"),
         ("openai/m", chat(f"<think>Orange means rust.</think>{ANSWER}"), "missing"),
-        ("google/m", gemini(usage={"promptTokenCount": 40, "thoughtsTokenCount": 50}), "missing"),
+        ("google/m", gemini(usage={"promptTokenCount": 40, "thoughtsTokenCount": 50}), "answer"),
         ("openai/m", chat(f"<think>\n\n</think>{ANSWER}", usage=usage(14, reasoning=4)), "answer"),
-        ("openai/m", chat(None, reasoning_content=ANSWER), "answer"),
-        ("google/m", gemini(), "answer"),
+        ("openai/m", chat(None, usage=usage(30, reasoning=30), reasoning_content=ANSWER), "answer"),
+        ("openai/m", chat(reasoning_content=ANSWER), "answer"),
+        ("openai/m", chat(reasoning_content="\n\n"), "answer"),
     ],
 )
 async def test_a_model_that_thinks_with_an_effort_of_none_is_not_scored(attempt, name, reply, expected):
