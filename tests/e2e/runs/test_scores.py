@@ -11,7 +11,16 @@ from PIL import Image
 import cabbage
 from tests.support.lab import figures
 from tests.support.model_server import Says
-from tests.support.planted import always_right, answer, choice_rows, choose, number, right_on_seven_in_ten
+from tests.support.planted import (
+    always_right,
+    answer,
+    choice_rows,
+    choose,
+    long_rows,
+    number,
+    right_on_seven_in_ten,
+    with_judge,
+)
 
 COUNTS = ("planned", "scored", "unusable", "missing")
 
@@ -99,6 +108,26 @@ def test_refusals_and_cut_off_replies_are_unusable_and_keep_their_text(lab):
     ]
     rescored = cabbage.report(protocol="reference")
     assert (rescored.rescored, figures(rescored, "mean", "unusable", "questions")) == (True, [(1, 3, 7)])
+
+
+@pytest.mark.parametrize(
+    ("protocol", "classes", "right", "judged"),
+    [("paper", 0, "50%", "3.00"), ("reference", 0, "100%", "5.00"), ("reference", 4, "67%", "5.00")],
+)
+def test_progress_counts_the_unusable_answers_that_the_report_does(lab, protocol, classes, right, judged):
+    labelled = [{"type": "class", "question": f"Leaf number {n}?", "answer": "rust"} for n in range(classes)]
+    lab.write([*choice_rows(4), *(row | {"options": ["rust", "smut"]} for row in labelled), *long_rows(2)])
+
+    def respond(call):
+        if call.model == "m" and number(call) % 2:
+            return Says("", refusal="No.")
+        return answer("rust") if "Leaf" in call.text else with_judge({5: 1.0})(call)
+
+    lab.server.respond = respond
+    _, progress = lab.cli(f"run quiz.jsonl --model openai/m --judge openai/j --protocol {protocol}")
+
+    *_, answers, verdicts = (line for line in progress.splitlines() if "[####" in line)
+    assert f"{right} right" in answers and judged in verdicts
 
 
 def test_five_repeats_are_five_calls_and_then_none(lab):

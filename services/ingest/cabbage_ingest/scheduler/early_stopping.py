@@ -155,12 +155,14 @@ class EarlyStopping(RunState, ABC):
         protocol = self.spec.protocol
         match event:
             case AnswerScored():
+                counts = not event.unusable or self.counts_unusable(event.slot, event.values)
                 for metric, score in event.scores(protocol).items():
-                    self._keep(event.slot, metric, "", score, bool(event.unusable))
+                    self._keep(event.slot, metric, "", score if counts else _UNCOUNTED)
             case AnswerJudged():
                 for each in event.scores:
-                    score = each.value(protocol)
-                    self._keep(event.slot, each.criterion, event.judge, score, each.method == "unusable")
+                    counts = each.method != "unusable" or self.counts_unusable(event.slot)
+                    score = each.value(protocol) if counts else _UNCOUNTED
+                    self._keep(event.slot, each.criterion, event.judge, score)
         super().apply(event)
 
     async def catch_up(self, batches: AsyncIterable[list[Event]]) -> None:
@@ -172,7 +174,7 @@ class EarlyStopping(RunState, ABC):
         cutoffs = {task.name: at.size for task, at in each if at.is_final and at.size < len(task.rows)}
         return EarlyStop(of=self.spec.run_id, cutoffs=cutoffs) if cutoffs else None
 
-    def _keep(self, slot: Slot, metric: str, judge: str, score: float, is_unusable: bool) -> None:
+    def _keep(self, slot: Slot, metric: str, judge: str, score: float) -> None:
         spec = self.spec
         if not slot.is_in(spec):
             return
@@ -184,8 +186,7 @@ class EarlyStopping(RunState, ABC):
             block[cell] = array("d", [_ABSENT]) * (BLOCK * spec.repeats)
         # Of two copies the first counts, as it does in reports.
         if isnan(block[cell][index := place % BLOCK * spec.repeats + slot.repeat - 1]):
-            counts = not is_unusable or task.counts_unusable(spec.protocol)
-            block[cell][index] = score if counts else _UNCOUNTED
+            block[cell][index] = score
 
     async def _questions(self, rows: range) -> list[PlannedQuestion]:
         return [await self._lookup.question(self.spec.manifest, row) for row in rows]

@@ -20,6 +20,7 @@ from cabbage_contracts.values.budget import Allowance
 from cabbage_contracts.values.calls import Role
 from cabbage_contracts.values.manifests import TaskPlan
 from cabbage_contracts.values.metrics import MetricSpec
+from cabbage_contracts.values.protocols import LABELLED_TYPES
 from cabbage_contracts.values.runs import Attempt, EarlyStop, RunSpec, Slot
 
 # A state only ever moves to the right.
@@ -89,11 +90,14 @@ class RunState:
         match event:
             case AnswerScored() if not event.takes_a_judge:
                 shares = (score for name, score in event.scores(protocol).items() if name in self._shares)
-                self._mark(event.slot, None, _DONE, next(shares, None))
+                counts = not event.unusable or self.counts_unusable(event.slot, event.values)
+                self._mark(event.slot, None, _DONE, next(shares, None) if counts else None)
             case AnswerScored():
                 self._mark(event.slot, None, _DONE_BUT_FOR_VERDICTS)
             case AnswerJudged():
-                self._mark(event.slot, event.judge, _DONE, event.scores[0].value(protocol))
+                first = event.scores[0]
+                counts = first.method != "unusable" or self.counts_unusable(event.slot)
+                self._mark(event.slot, event.judge, _DONE, first.value(protocol) if counts else None)
             case WorkFailed():
                 state = _FAILED if event.attempt == self.attempt else _FAILED_BEFORE
                 self._mark(event.slot, event.judge, state)
@@ -103,6 +107,15 @@ class RunState:
                 self.notice(event.message if is_capped else f"{event.model} stopped: {event.message}")
             case CapabilityLearnt():
                 self.notice(event.message)
+
+    def counts_unusable(self, slot: Slot, metrics: Collection[str] = ()) -> bool:
+        """Say whether an unusable answer enters a report's mean. Its metrics tell its question's type."""
+        spec = self.spec
+        task = next((task for task in spec.manifest.tasks if slot.row in task.rows), None)
+        if task is None or task.counts_unusable(spec.protocol):
+            return True
+        labelled = (spec.type_spec(kind) for kind in LABELLED_TYPES if kind in task.types)
+        return any(all(metric.name in metrics for metric in kind.metrics) for kind in labelled)
 
     async def catch_up(self, batches: AsyncIterable[list[Event]]) -> None:
         async for events in batches:
