@@ -16,6 +16,7 @@ METRIC_OF_TYPE = {"choice": "accuracy", "class": "accuracy", "ordinal": "accurac
 _GUESSED = ("choice_set", "key_parts", "box_overlap")
 METRIC_OF_TYPE |= dict.fromkeys(_GUESSED, "accuracy")
 _BY_LENGTH = {"longest_option": max, "shortest_option": min}
+_FEW_GAINS = 10_000
 _LONGEST_QUOTED = 40
 
 
@@ -60,10 +61,14 @@ class _AnswerGains:
         self._hashes, self._gains = array("q"), array("d")
         self._were_right: set[int] = set()
         self._common: dict[int, str] = {}
+        self._totals: dict[str, float] = defaultdict(float)
+        self._sum_up_at = _FEW_GAINS
 
     def add(self, answer: str, gain: float) -> None:
         self._hashes.append(hash(answer))
         self._gains.append(gain)
+        if len(self._hashes) >= self._sum_up_at:
+            self._sum_up()
 
     def count_as_right(self, answer: str) -> None:
         if (hashed := hash(answer)) in self._were_right:
@@ -72,11 +77,20 @@ class _AnswerGains:
 
     def of_common(self) -> dict[str, float]:
         """Return the answers that are right more than once. Any other is only one question's key."""
-        totals = dict.fromkeys(sorted(self._common.values()), 0.0)
-        for hashed, gain in zip(self._hashes, self._gains, strict=True):
+        self._sum_up()
+        return {answer: self._totals[answer] for answer in sorted(self._common.values())}
+
+    def _sum_up(self) -> None:
+        """Move the common answers' gains into their totals, so that classes take no room as they recur."""
+        listed = zip(self._hashes, self._gains, strict=True)
+        self._hashes, self._gains = array("q"), array("d")
+        for hashed, gain in listed:
             if hashed in self._common:
-                totals[self._common[hashed]] += gain
-        return totals
+                self._totals[self._common[hashed]] += gain
+            else:
+                self._hashes.append(hashed)
+                self._gains.append(gain)
+        self._sum_up_at = _FEW_GAINS + 4 * len(self._hashes)
 
 
 @dataclass
