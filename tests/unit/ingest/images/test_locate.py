@@ -57,6 +57,28 @@ def test_a_path_is_found_however_it_is_written(root, monkeypatch, written):
     assert (finder.loosely, finder.example) == (0, None)
 
 
+@pytest.mark.parametrize("confined", [False, True])
+@pytest.mark.parametrize(
+    "name",
+    ["a.jpg", "in/a.jpg", "linked/a.jpg", "near.jpg", "far.jpg", "out/own.jpg", "in", "loop/a.jpg", "b.jpg"],
+)
+def test_a_simple_name_is_found_as_any_other_is(root, monkeypatch, name, confined):
+    put(root.parent, "own.jpg", "second/a.jpg", "second/b.jpg", "trial/a.jpg", "trial/in/a.jpg")
+    links = {"linked": "in", "near.jpg": "a.jpg", "far.jpg": "../own.jpg", "out": "..", "loop": "loop"}
+    for link, target in links.items():
+        (root / link).symlink_to(target)
+
+    def found():
+        try:
+            return ImageFinder([root, root.parent / "second"], confined=confined).find([name])
+        except BadRowError as error:
+            return error.args
+
+    quickly = found()
+    monkeypatch.setattr(ImageFinder, "_plainly", lambda *_: None)
+    assert quickly == found()
+
+
 def test_a_name_may_really_hold_a_backslash_or_a_quote(root):
     files = put(root, "a\\b.jpg", "a/b.jpg", "'c.jpg", "c.jpg").find(["a\\b.jpg", "'c.jpg"])
 

@@ -1,9 +1,11 @@
 # ruff: noqa: RUF001
+import re
 from collections import Counter
 
 import pytest
 from hypothesis import given, settings, strategies as st
 
+from cabbage_contracts.rules import shuffle
 from cabbage_contracts.rules.shuffle import changes_meaning, shown_options
 from cabbage_contracts.values.base import digest
 from cabbage_contracts.values.questions import Question
@@ -24,6 +26,19 @@ def test_over_the_repeats_every_option_takes_every_place_once(count, seed):
     orders = [shown_options(asked, seed, repeat) for repeat in range(1, count + 1)]
 
     assert all(sorted(line) == sorted(asked.options) for line in (*orders, *zip(*orders, strict=True)))
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.data())
+def test_ruling_out_a_slow_pattern_loses_none_of_its_matches(data):
+    letters = st.characters(codec="ascii")
+    covering = data.draw(st.from_regex(_in_ascii(shuffle._COVERS_THE_OTHERS), alphabet=letters))
+    naming = data.draw(st.from_regex(_in_ascii(shuffle._NAMES_A_POSITION), alphabet=letters))
+    assert shuffle._says_all_or_none(covering) and shuffle._names_a_position(naming)
+
+
+def _in_ascii(pattern):
+    return re.compile(re.sub(r"(\|?[^\x00-\x7f])+", "", pattern.pattern), re.IGNORECASE | re.ASCII)
 
 
 def test_the_right_option_is_spread_evenly_and_follows_the_seed():

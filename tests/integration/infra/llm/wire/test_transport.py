@@ -7,6 +7,7 @@ import socket
 import tracemalloc
 import zlib
 
+import msgspec
 import pytest
 
 from cabbage_infra.llm.providers.errors import classify
@@ -26,6 +27,14 @@ def endless_gzip(status):
     packer = zlib.compressobj(wbits=31)
     first, later = (packer.compress(b" " * 30 * MB) + packer.flush(zlib.Z_FULL_FLUSH) for _ in range(2))
     return Streams(itertools.chain([first], itertools.repeat(later)), status, GZIP)
+
+
+@pytest.mark.parametrize("name", ["openai/m", "openai/gpt-5.5-pro", "anthropic/m"])
+async def test_a_request_states_its_length_since_some_servers_take_no_chunks(attempt, server, name):
+    await attempt(name, ANSWER, "锈病?", env={"ANTHROPIC_BASE_URL": server.url})
+    (call,) = server.calls
+    assert int(call.headers["Content-Length"]) == len(msgspec.json.encode(call.body))
+    assert "Transfer-Encoding" not in call.headers
 
 
 @pytest.mark.parametrize("body", [endless, endless_gzip])
