@@ -26,6 +26,7 @@ from cabbage_report.api import (
     Report,
     RunRecord,
     catch_up,
+    check_writable,
     find_run,
     loss_of,
     materialise,
@@ -68,6 +69,7 @@ class AppContext(BusContext):
         """Raise `ServiceError` if the database can't be kept up with the log."""
         if not self._has_caught_up:
             await self.catch_up()
+        await asyncio.to_thread(check_writable, self.database)
 
     async def update_leaderboard(self) -> None:
         """Bring the dashboards' table up to the events that this command has applied, if it applied any."""

@@ -75,7 +75,7 @@ from .store.replay import (
     rebuild as rebuild,
     set_aside_if_damaged as set_aside_if_damaged,
 )
-from .store.reporter import catch_up as catch_up
+from .store.reporter import catch_up as catch_up, check_writable as check_writable
 from .store.runs import (
     RunRecord as RunRecord,
     coverage_of as coverage_of,

@@ -103,6 +103,21 @@ def test_a_database_of_another_log_is_refused_before_any_call(lab):
     assert lab.take_calls() == []
 
 
+@pytest.mark.isolated_commands
+def test_a_database_that_can_only_be_read_is_refused_before_any_call(lab):
+    lab.write(choice_rows(2))
+    lab.cli("run quiz.jsonl --model openai/first")
+    lab.take_calls()
+    # A later version of the format for writing makes it read-only, even for root.
+    with (lab.home.path / "reports.sqlite").open("r+b") as file:
+        file.seek(18)
+        file.write(b"\x03")
+
+    with pytest.raises(cabbage.ServiceError, match="readonly"):
+        lab.run()
+    assert lab.take_calls() == []
+
+
 def test_a_config_file_and_dot_env_can_describe_a_whole_run(lab):
     (lab.folder / "study").mkdir()
     lab.write(choice_rows(5), "study/quiz.jsonl")
