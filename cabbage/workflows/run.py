@@ -129,11 +129,11 @@ class _Execution:
 
     async def run(self, remote: bool) -> Report:
         await list_run(self._bus, self.spec, self.settings.name)
-        # A database that can't be used is found before any call is paid for.
-        await self.context.check_database()
         self._note_latest(self._run)
         if await status_of(self._bus, self._run) == "complete":
             return await self._conclude_again()
+        # A database that can't be used is found before any call is paid for.
+        await self.context.check_database()
         _log.info("Run %s: %s%s.", self._run, "at most " if self._kind.stops_early else "", _size(self.spec))
         self.display.stops_early = self._kind.stops_early
         await self._bus.connection.subscribe(subjects.progress(self._run), cb=self._show)

@@ -19,6 +19,7 @@ from cabbage_infra.llm.providers.client import connect
 from cabbage_infra.llm.providers.errors import (
     BY_OLLAMA,
     HALTING,
+    OLLAMA_HIDDEN,
     RETRYABLE,
     classify,
     explain_failure,
@@ -28,7 +29,13 @@ from cabbage_infra.llm.providers.errors import (
 from cabbage_infra.llm.providers.listings import lists_as_ollama
 from cabbage_infra.llm.providers.registry import ProviderSettings
 from cabbage_infra.llm.providers.responses import with_usage
-from cabbage_infra.llm.providers.targets import Target, resolve, through_ollama, through_other_api
+from cabbage_infra.llm.providers.targets import (
+    Target,
+    as_ollamas_gateway,
+    resolve,
+    through_ollama,
+    through_other_api,
+)
 from cabbage_infra.llm.retries import PATIENCE, FailureStreak, Retries, named_delay
 from cabbage_infra.llm.token_caps import (
     AdaptiveTokenCap,
@@ -56,6 +63,8 @@ class _Call:
     tokens: int = 0
     limit: TokenLimit | None = None
     was_cut_off: bool = False
+    # The API for which its parameters were chosen.
+    target: Target | None = None
 
 
 class Learnt(NamedTuple):
@@ -224,6 +233,9 @@ class _Session:
                 if BY_OLLAMA in error.labels and error.cause:
                     self._turn_to_ollama(call)
                     continue
+                if OLLAMA_HIDDEN in error.labels:
+                    self._turn_back(call)
+                    continue
                 if not self._reached and self._listing and self._listing.done():
                     self._listing = None  # The server may yet come up.
                 cause, named = classify(error), named_delay(error, time.time())
@@ -263,9 +275,15 @@ class _Session:
                 self._turn_to_ollama(call)
 
     def _turn_to_ollama(self, call: _Call) -> None:
-        if self._target.api != "ollama":
+        if self._target.api != "ollama" and not self._target.relays_ollama:
             self._turn_to(through_ollama(self._target))
-            sentence = f"{self._target.name} is served by Ollama, so cabbage turns to Ollama's own API."
+            sentence = f"{self._target.name} is served by Ollama, so cabbage tries Ollama's own API."
+            call.watcher.on_learnt("api", sentence)
+
+    def _turn_back(self, call: _Call) -> None:
+        if named := self._target.turned_from:
+            self._turn_to(as_ollamas_gateway(named))
+            sentence = f"A gateway hides Ollama's own API, so {named.name} can't be given a larger context."
             call.watcher.on_learnt("api", sentence)
 
     def _announce_wait(self, call: _Call) -> None:
@@ -294,6 +312,7 @@ class _Session:
                 await call.cohort.wait(self._learning.acquire)
                 self._learning.release()
             support, target = self._support, self._target
+            call.target = target
             try:
                 return await self._send_what_fits(call, support)
             except AttemptError as error:
@@ -376,7 +395,7 @@ class _Session:
             call.tokens = self._room.tokens(call.request.model, call.limit)
             if meter:
                 await call.cohort.wait(partial(meter.admit, call.tokens))
-            completion = await self._billed(call, support)
+            completion = await self._billed(call, support if call.target is self._target else self._support)
             replied = True
         except AttemptError as error:
             too_many = classify(error) == "rate_limit"

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, delete, false, select
 
 from cabbage_contracts.errors import ServiceError
 from cabbage_contracts.messages import subjects
@@ -56,6 +56,12 @@ async def catch_up(bus: Bus, database: Database, log: str) -> None:
     stopped = asyncio.Event()
     stopped.set()
     await follow(bus, database, log, stopped)
+
+
+def check_writable(database: Database) -> None:
+    """Raise `ServiceError` if the database can only be read, which a catch-up with no news doesn't show."""
+    with database.writing() as connection:
+        connection.execute(delete(cursors).where(false()))
 
 
 async def follow(bus: Bus, database: Database, log: str, stopping: asyncio.Event) -> None:
