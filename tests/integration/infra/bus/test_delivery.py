@@ -11,11 +11,12 @@ import cabbage
 from cabbage_contracts.messages import subjects
 from cabbage_contracts.messages.codec import decode, encode
 from cabbage_contracts.messages.events import RunPlanned
-from cabbage_contracts.messages.work import ConductRun
+from cabbage_contracts.messages.work import ConductRun, ScoreAnswer
 from cabbage_contracts.rules.prompts import answer_work
 from cabbage_contracts.values.questions import Question
 from cabbage_contracts.values.runs import Attempt, Slot
 from cabbage_infra.bus import topology
+from cabbage_infra.bus.client import Bus
 from cabbage_infra.bus.consumers import LogReader
 from cabbage_infra.bus.inboxes import Requests
 from cabbage_infra.bus.runs import planned_run, question_page
@@ -180,3 +181,22 @@ def test_a_runners_work_is_the_same_whatever_the_reference():
     one, other = (encode(answer_work(spec, ATTEMPT, "cause", question, slot)) for question in questions)
 
     assert one == other
+
+
+@pytest.mark.parametrize("until_decided", [False, True])
+def test_scoring_work_that_is_lost_is_planned_again_at_no_cost(lab, monkeypatch, until_decided):
+    lab.write(choice_rows(60))
+    lab.server.respond = lambda call: choose(call, call.model)
+    publish, lost = Bus.publish_unconfirmed, []
+
+    async def lossy(bus, work):
+        if isinstance(work, ScoreAnswer) and work.slot.row % 7 == 0 and work.slot not in lost:
+            lost.append(work.slot)
+        else:
+            await publish(bus, work)
+
+    monkeypatch.setattr(Bus, "publish_unconfirmed", lossy)
+    report = lab.run(models=["openai/right", "openai/wrong"], until_decided=until_decided)
+
+    assert lost and (report.status, figures(report, "mean", "missing")) == ("complete", [(1, 0), (0, 0)])
+    assert len({(call.model, call.text) for call in lab.server.calls}) == len(lab.server.calls)
