@@ -155,9 +155,14 @@ class Bus:
         sequence, _, _ = await self._get(stream, last_by_subj=subject)
         return sequence > 0
 
+    async def stored_at(self, stream: Stream, sequence: int) -> tuple[str, bytes]:
+        """Return the subject and payload at a sequence. Both are empty where there is no message."""
+        _, subject, payload = await self._get(stream, seq=sequence)
+        return subject, payload
+
     async def payload_at(self, stream: Stream, sequence: int) -> bytes | None:
-        found, _, payload = await self._get(stream, seq=sequence)
-        return payload if found else None
+        subject, payload = await self.stored_at(stream, sequence)
+        return payload if subject else None
 
     async def last(self, stream: Stream, subject: str, expected: type[M]) -> M | None:
         sequence, data = await self.last_raw(stream, subject)

@@ -7,7 +7,7 @@ which keeps the usual cost to one write. A sweep also puts the calls of dead pro
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from itertools import count
 
@@ -32,7 +32,9 @@ SILENCE_SECONDS = 8
 _FIRST_LOOK_SECONDS, _LOOK_SECONDS = 0.02, 0.25
 _RESULTS = (subjects.ANSWERS, subjects.VERDICTS, subjects.STEPS)
 
-_REST_SECONDS = 30
+# After a crash, every claim since the last sweep is looked at.
+_REST_SECONDS = 10
+_AT_ONCE = 200
 _ALL = "cabbage.answers.*.*"
 
 
@@ -272,15 +274,14 @@ async def _first_in_use(bus: Bus, subject: str, patiently: bool) -> int | None:
         return None
     since = min(seen.since or sequence, sequence)
     if seen.has_ended:
-        for held in seen.held:
-            await _write_off_next(bus, seen.caller, held - 1)
+        await _write_off_among(bus, seen.caller, seen.held)
     elif await _is_gone(bus, seen, sequence, patiently):
         # What killed it may also have cost the log replies that it took for recorded.
         since = 0
     else:
         return min([since, *seen.held])
-    while since := await _write_off_next(bus, seen.caller, since):
-        pass
+    state = await bus.state(subjects.CLAIMS)
+    await _write_off_among(bus, seen.caller, range(max(since + 1, state["first_seq"]), state["last_seq"] + 1))
     # If it wrote meanwhile, this look was stale, and its claims are kept for the next sweep.
     return None if await bus.append_raw(subject, b"", after=sequence) else 1
 
@@ -296,13 +297,17 @@ async def _is_gone(bus: Bus, seen: CallerSeen, sequence: int, patiently: bool) -
     return True
 
 
-async def _write_off_next(bus: Bus, caller: str, after: int) -> int:
-    """Write off the first claim after a sequence, if it is this caller's. Return its sequence, or 0."""
-    sequence, subject, data = await bus.first_stored(subjects.CLAIMS, subjects.claim("*"), after)
-    with suppress(UnreadableError):
-        if data and (claimed := decode(subject, data, CallClaimed)).caller == caller:
-            await _write_off(bus, claimed, sequence)
-    return sequence
+async def _write_off_among(bus: Bus, caller: str, sequences: Sequence[int]) -> None:
+    """Write off the claims at those sequences that are this caller's."""
+
+    async def look_at(sequence: int) -> None:
+        subject, data = await bus.stored_at(subjects.CLAIMS, sequence)
+        with suppress(UnreadableError):
+            if data and (claimed := decode(subject, data, CallClaimed)).caller == caller:
+                await _write_off(bus, claimed, sequence)
+
+    for start in range(0, len(sequences), _AT_ONCE):
+        await asyncio.gather(*map(look_at, sequences[start : start + _AT_ONCE]))
 
 
 async def _write_off(bus: Bus, claimed: CallClaimed, sequence: int) -> None:
