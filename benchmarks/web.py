@@ -120,7 +120,7 @@ async def finish(context: AppContext, run: str) -> None:
         end = AttemptEnded(**about, attempt=attempt, outcome="complete", seal=digest(run))
         await context.bus.publish(end)
         # Sealing a real run leaves this record of its check. These answers are not in the log.
-        claim, marks = await seal._claim_of(context.bus, end), await seal._marks_of(context.bus)
+        claim, marks = await seal._claim_of(context.bus, end), await seal.marks_of(context.bus)
         await seal.remember(context.bus, run, claim, marks, holds=True)
     (ended := asyncio.Event()).set()
     await keep_up(context.bus, context.database, context.log, ended)

@@ -17,8 +17,11 @@ import pytest
 import cabbage
 from cabbage_contracts.messages import subjects
 from cabbage_contracts.values.runs import SHARED_POOL
+from cabbage_infra.audit.links import Links
+from cabbage_infra.audit.seal import keep_notes
 from cabbage_infra.bus.topology import ensure_lane, ensure_pool
 from cabbage_infra.servers import programs
+from cabbage_ingest.scheduler import checkpoints
 from tests.e2e.audit.support import bundled, home
 from tests.support.damage import cut, forget_database
 from tests.support.in_process import command
@@ -131,6 +134,69 @@ def test_a_checkpoint_does_not_outlive_what_it_rests_on(lab, stream, mean):
         mended = lab.run()
 
     assert (mended.status, figures(mended, "mean")) == ("complete", [(mean,)])
+
+
+@pytest.fixture
+def checked_after(monkeypatch):
+    """The sequence after which each look for stale results began."""
+    starts, add_results = [], Links.add_results
+
+    async def noted(self, after):
+        starts.append(after)
+        await add_results(self, after)
+
+    monkeypatch.setattr(Links, "add_results", noted)
+    return starts
+
+
+@pytest.mark.parametrize("is_cut", [False, True], ids=["nothing lost", "later answers lost"])
+def test_only_the_results_after_a_checkpoint_are_checked_unless_one_is_stale(lab, checked_after, is_cut):
+    def run_up_to(limit):
+        lab.server.respond = lambda c: Fails(400, "No.") if number(c) >= limit else right_on_the_first_half(c)
+        assert lab.run().status == "incomplete"
+
+    lab.write(choice_rows(200))
+    run_up_to(100)
+    with patch.object(checkpoints.Checkpoints, "save"):  # As if it were killed.
+        run_up_to(199)
+    if is_cut:
+        cut(lab.home, "ANSWERS", 0.75)
+    lab.take_calls()
+    lab.server.respond = always_right
+
+    with home(lab):
+        mended = lab.run()
+
+    asked = len(lab.server.calls)
+    assert [bool(after) for after in checked_after] == ([True, False] if is_cut else [True])
+    assert 40 < asked < 60 if is_cut else asked == 1
+    assert (mended.status, figures(mended, "mean")) == ("complete", [((100 + asked) / 200,)])
+
+
+def test_a_run_saves_checkpoints_as_it_goes(lab, checked_after, monkeypatch):
+    async def stalls_until_saved(call):
+        while number(call) == 199 and not saved:
+            await asyncio.sleep(0.02)
+        return Fails(400, "No.") if number(call) == 199 else right_on_the_first_half(call)
+
+    async def only_the_first(*arguments):
+        if not saved:
+            await keep_notes(*arguments)
+            saved.append(True)
+
+    saved = []
+    monkeypatch.setattr(checkpoints, "EVERY", 50)
+    monkeypatch.setattr(checkpoints, "keep_notes", only_the_first)
+    lab.write(choice_rows(200))
+    lab.server.respond = stalls_until_saved
+    assert lab.run().status == "incomplete"
+    lab.take_calls()
+    lab.server.respond = always_right
+
+    resumed = lab.run()
+
+    assert 0 not in checked_after
+    assert (resumed.status, figures(resumed, "mean"), len(lab.server.calls)) == ("complete", [(0.505,)], 1)
 
 
 def test_lost_scores_are_made_again_with_no_call(lab, first):

@@ -65,9 +65,9 @@ class Links:
             if unpriced := models - self._priced:
                 await self.add_prices(payer, unpriced, until)
 
-    async def add_results(self) -> None:
-        """Add only the run's outcomes, and the replies that they rest on."""
-        await self._add_outcomes()
+    async def add_results(self, after: int = 0) -> None:
+        """Add only the run's outcomes after a sequence, and the replies that they rest on."""
+        await self._add_outcomes(after)
         await self._add_wanted("answer")
         await self._add_wanted("reply")
 
@@ -137,9 +137,9 @@ class Links:
             if self._add(stored, event):
                 self._priced.update(prices_in(event))
 
-    async def _add_outcomes(self) -> None:
+    async def _add_outcomes(self, after: int = 0) -> None:
         withdrawn = await last_withdrawal(self.bus, self.run)
-        async for batch in self._batches(subjects.OUTCOMES, subjects.outcomes(self.run)):
+        async for batch in self._batches(subjects.OUTCOMES, subjects.outcomes(self.run), after=after):
             links: list[Link] = []
             for stored, event in batch:
                 if not isinstance(event, events.SlotResult):
@@ -150,8 +150,10 @@ class Links:
                     and self._add(stored, event)
                 ):
                     links += _links_of(event)
-            self.members.rest(links)
-            self.members.want(link.basis for link in links if not link.basis.startswith("score"))
+            to_replies = [link for link in links if not link.basis.startswith("score")]
+            self.members.want(link.basis for link in to_replies)
+            # A verdict's score may be among those that were passed over.
+            self.members.rest(to_replies if after else links)
 
     async def _add_paid(self, word: str) -> None:
         """Add the calls that an unfinished run has paid for, and that no score links yet."""
@@ -216,9 +218,9 @@ class Links:
                 yield each
 
     async def _batches(
-        self, stream: Stream, subject: str | None, holding: bytes = b""
+        self, stream: Stream, subject: str | None, holding: bytes = b"", after: int = 0
     ) -> AsyncIterator[Iterator[tuple[Stored, Event]]]:
-        async with LogReader(self.bus, stream, subject) as reader:
+        async with LogReader(self.bus, stream, subject, after) as reader:
             async for batch in reader.batches():
                 yield _readable(stored for stored in batch if holding in stored.data)
 

@@ -40,12 +40,14 @@ async def sealed(bus: Bus, end: AttemptEnded) -> AttemptEnded:
 
     If the log lacks anything that the run needs, the end that is returned is an incomplete one.
     """
-    marks = await _marks_of(bus)
+    marks = await marks_of(bus)
     with spooled() as members:
         blank = end.model_copy(update={"seal": BLANK_SEAL})
         members.add_event(f"end {end.attempt.number}", hashed(encode(blank)))
         links = Links(bus, end.run, await stored_plan(bus, end.run), members, end)
         if not await _gather(links) or members.stale():
+            # It replaces any checkpoint, so that the next attempt checks every result.
+            await remember(bus, end.run, "", marks, holds=False)
             return end.model_copy(update={"outcome": "incomplete"})
         end = end.model_copy(update={"seal": members.digest()})
     await remember(bus, end.run, await _claim_of(bus, end), marks, holds=True)
@@ -60,7 +62,7 @@ async def still_holds(bus: Bus, end: AttemptEnded) -> bool:
     # An import stores the plan last.
     if not await bus.has(subjects.RUNS, subjects.run_spec(end.run)):
         return False
-    marks = await _marks_of(bus)
+    marks = await marks_of(bus)
     with spooled() as members:
         holds = await _gather(Links(bus, end.run, await stored_plan(bus, end.run), members, end))
         if holds and end.seal and members.digest() != end.seal:
@@ -69,12 +71,16 @@ async def still_holds(bus: Bus, end: AttemptEnded) -> bool:
     return holds
 
 
-async def stale_results(bus: Bus, run: str) -> set[str]:
-    """Name a run's scores and verdicts whose replies are lost, or have been asked for again since."""
-    if not await bus.has(subjects.OUTCOMES, subjects.run_log("judge", run)):
+async def stale_results(bus: Bus, run: str, *, after: int = 0) -> set[str]:
+    """Name a run's scores and verdicts whose replies are lost, or have been asked for again since.
+
+    The outcomes up to the sequence `after` are known to be whole and sound.
+    """
+    last, _ = await bus.last_raw(subjects.OUTCOMES, subjects.run_log("judge", run))
+    if last <= after:
         return set()
     with spooled() as members:
-        await Links(bus, run, await stored_plan(bus, run), members).add_results()
+        await Links(bus, run, await stored_plan(bus, run), members).add_results(after)
         return members.stale()
 
 
@@ -110,7 +116,7 @@ def fingerprint(payload: bytes) -> str:
     return hashlib.sha256(payload).hexdigest()
 
 
-async def _marks_of(bus: Bus) -> list[Mark]:
+async def marks_of(bus: Bus) -> list[Mark]:
     """Mark where the streams end now."""
 
     async def mark(stream: Stream) -> Mark:
@@ -123,9 +129,9 @@ async def _marks_of(bus: Bus) -> list[Mark]:
     return await asyncio.gather(*map(mark, _SEALED_STREAMS))
 
 
-async def keep_notes(bus: Bus, run: str, claim: str, notes: bytes) -> None:
-    """Keep what is known of an unfinished run, for as long as the log holds all that it does now."""
-    await remember(bus, run, claim, await _marks_of(bus), holds=True, notes=notes)
+async def keep_notes(bus: Bus, run: str, claim: str, marks: list[Mark], notes: bytes) -> None:
+    """Keep what is known of an unfinished run, for as long as the log holds all that it did at the marks."""
+    await remember(bus, run, claim, marks, holds=True, notes=notes)
 
 
 async def recalled_notes(bus: Bus, run: str, claim: str) -> bytes:
@@ -157,7 +163,7 @@ async def _recalled(bus: Bus, run: str, claim: str) -> _Check | None:
         return None
     if not check.holds:
         # Anything new may be what was lost.
-        return check if check.marks == await _marks_of(bus) else None
+        return check if check.marks == await marks_of(bus) else None
     stand = (_stands(bus, *each) for each in zip(_SEALED_STREAMS, check.marks, strict=True))
     return check if all(await asyncio.gather(*stand)) else None
 

@@ -21,10 +21,10 @@ from cabbage_infra.bus.runs import last_life_event, last_withdrawal, planned_run
 from cabbage_infra.bus.topology import withdraw_work
 from cabbage_infra.call_errors import StoppingError
 from cabbage_ingest.planning.submission import end_attempt
-from cabbage_ingest.scheduler.checkpoints import restore_checkpoint, save_checkpoint
+from cabbage_ingest.scheduler.checkpoints import Checkpoints
 from cabbage_ingest.scheduler.dispatch import dispatch
 from cabbage_ingest.scheduler.early_stopping import run_state_for
-from cabbage_ingest.scheduler.inheritance import inherit_results, stop_early, withdraw_if_stale
+from cabbage_ingest.scheduler.inheritance import inherit_results, stop_early
 from cabbage_ingest.scheduler.run_state import RunState
 
 _TICK_SECONDS = 0.1
@@ -65,11 +65,11 @@ async def schedule(
     """
     state = run_state_for(bus, (await planned_run(bus, attempt.run)).spec, attempt)
     state.after = position = await last_withdrawal(bus, attempt.run)
-    reconnects = bus.connection.stats["reconnects"]
-    if is_checked := await _is_wanted(bus, attempt):
+    checkpoints = Checkpoints(bus, state)
+    if await _is_wanted(bus, attempt):
         # Where a scheduler died, what it left queued would otherwise be queued twice.
         await withdraw_work(bus, attempt, *subjects.RUN_QUEUES)
-        position = await _resume(bus, state)
+        position = await checkpoints.resume()
 
     async def count_retry(message: Msg) -> None:
         with suppress(UnreadableError):
@@ -79,7 +79,7 @@ async def schedule(
     retries = await bus.connection.subscribe(subjects.retries(attempt.run), cb=count_retry)
     try:
         async with LogReader(bus, subjects.OUTCOMES, subjects.outcomes(attempt.run), position) as reader:
-            outcome = await _until_over(bus, state, reader, stopping)
+            outcome = await _until_over(bus, state, reader, checkpoints, stopping)
             _, last = await last_life_event(bus, attempt.run)
             # An attempt that another has superseded must leave that one's work alone.
             if outcome == "cancelled" and last and last.attempt == attempt:
@@ -92,23 +92,14 @@ async def schedule(
     if settle and (not state.lacking() or (outcome == "incomplete" and state.all_was_tried())):
         await settle()
     if state.lacking():
-        # A server that went away meanwhile may have lost replies.
-        if is_checked and bus.connection.stats["reconnects"] == reconnects:
-            await save_checkpoint(bus, state, reader.position)
+        await checkpoints.save(reader.position)
         return outcome
     return await stop_early(bus, state.spec, attempt) if kind_of(state.spec).stops_early else "complete"
 
 
-async def _resume(bus: Bus, state: RunState) -> int:
-    """Make sure that no result of the run is stale, and return the position to read its outcomes from."""
-    if position := await restore_checkpoint(bus, state):
-        return position
-    await withdraw_if_stale(bus, state.attempt)
-    state.after = await last_withdrawal(bus, state.attempt.run)
-    return state.after
-
-
-async def _until_over(bus: Bus, state: RunState, reader: LogReader, stopping: asyncio.Event) -> Outcome:
+async def _until_over(
+    bus: Bus, state: RunState, reader: LogReader, checkpoints: Checkpoints, stopping: asyncio.Event
+) -> Outcome:
     attempt = state.attempt
     _, started = await last_life_event(bus, attempt.run)
     if not isinstance(started, AttemptStarted) or started.attempt != attempt:
@@ -124,6 +115,7 @@ async def _until_over(bus: Bus, state: RunState, reader: LogReader, stopping: as
                 return "cancelled"
             is_worked_off = dispatching.done()
             await _catch_up(bus, state, reader)
+            await checkpoints.save_if_due(reader.position)
             if is_worked_off:
                 dispatching.result()
                 if state.halted or state.all_was_tried() or state.lacking() == lacked:
