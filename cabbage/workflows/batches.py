@@ -10,7 +10,7 @@ from cabbage_contracts.errors import InputError, ServiceError
 from cabbage_contracts.rules.run_kinds import called_models
 from cabbage_contracts.values.runs import RunSpec
 from cabbage_infra.bus.client import Bus
-from cabbage_infra.bus.runs import planned_run, question_page
+from cabbage_infra.llm.batches.overlap import Overlap
 from cabbage_infra.llm.batches.records import BatchRecord, batches_of, still_running
 
 
@@ -54,23 +54,14 @@ async def _check_workers_may_ask(bus: Bus, spec: RunSpec) -> None:
     """Refuse to have workers ask what a batch may hold, since they read none."""
     batches = {each.run: each for each in await open_batches_for(bus, spec) if each.is_awaited}
     batches |= {each.run: each for each in await batches_of(bus, spec.run_id) if not each.is_closed}
-    ours = await _questions(bus, spec) if batches else set()
+    overlap = Overlap(bus, spec.run_id)
     for run, record in batches.items():
-        if not ours.isdisjoint(await _questions(bus, (await planned_run(bus, run)).spec)):
+        if await overlap.shares_questions(run):
             giving_up = f", or give it up with `cabbage cancel {run}`" if run != spec.run_id else ""
             raise InputError(
                 f"{record.title} has some of these questions, and workers would pay for them again. "
                 f"Collect it with the command of run {run} and --batch{giving_up}."
             )
-
-
-async def _questions(bus: Bus, spec: RunSpec) -> set[int]:
-    """Return a hash of each question's text and photos."""
-    hashes: set[int] = set()
-    for number in range(len(spec.manifest.page_starts)):
-        questions = (each.question for each in (await question_page(bus, spec.manifest, number)).questions)
-        hashes.update(hash((each.text, *(image.blob for image in each.images))) for each in questions)
-    return hashes
 
 
 async def settle_open_batches(bus: Bus, run: str, settings: Settings, env: Mapping[str, str]) -> None:
@@ -111,7 +102,10 @@ async def cancel_batches(bus: Bus, run: str, settings: Settings, env: Mapping[st
             try:
                 said.append(f"{record.title} {await cancel_batch(apis, record)}")
             except (InputError, ServiceError) as error:
-                failures.append(f"{record.title} is not cancelled. {error}")
+                failures.append(
+                    f"{record.title} is not cancelled. {error} After {record.ends_by:%Y-%m-%d %H:%M} UTC "
+                    "it has expired, and this command gives it up without the provider."
+                )
             else:
                 await log.change(record, "cancelled")
     if failures:

@@ -38,7 +38,7 @@ class BatchServer(ModelServer):
         self.batches: dict[str, Batch] = {}
         self.batched: list[Call] = []
         self.on_step: Callable[[str], object] = lambda _step: None
-        self.holds = False
+        self.holds: bool | Callable[[Batch], bool] = False
         # How many requests have been run when a batch is cancelled. With None, it runs on.
         self.done_at_cancel = 2
         # How many requests of a batch are run before it expires, and how many may be queued at once.
@@ -156,7 +156,8 @@ class BatchServer(ModelServer):
         return web.json_response(_VIEWS[_provider(request)](batch))
 
     async def _seen(self, request, batch):
-        if batch.state == "running" and not self.holds:
+        is_held = self.holds(batch) if callable(self.holds) else self.holds
+        if batch.state == "running" and not is_held:
             count = self.runs_only(batch)
             await self._end(batch, "completed" if count is None else "expired", count)
         return _VIEWS[_provider(request)](batch)

@@ -7,11 +7,13 @@ import os
 import signal
 import threading
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 from PIL import Image
 
 from cabbage_contracts.errors import InputError
+from cabbage_infra.llm.batches import batcher, records
 from cabbage_infra.llm.batches.google import as_response_schema
 from cabbage_infra.llm.batches.openai import OpenAIBatches
 from tests.e2e.runs.test_precision import in_sample_order
@@ -363,10 +365,13 @@ def test_a_batch_that_cannot_be_read_counts_as_the_most_that_it_can_cost(lab):
 
 
 def test_a_run_that_has_stopped_early_cancels_and_counts_its_batch(lab):
-    lab.write(choice_rows(300))
-    lab.server.respond, lab.server.holds = always_right, True
-    directly(lab, limit=100)
+    lab.write(rows := choice_rows(300))
+    last = in_sample_order(rows)[99]
+    lab.server.respond = lambda call: Fails(400, "Not now.") if number(call) == last else always_right(call)
+    lab.server.holds = True
+    directly(lab, limit=99)
     killed_at(lab, "before poll", f"{COMMAND} --model openai/m --precision 0.1")
+    lab.server.respond = always_right
 
     report = run(lab, precision=0.1)
 
@@ -374,7 +379,7 @@ def test_a_run_that_has_stopped_early_cancels_and_counts_its_batch(lab):
         "complete",
         ["cancelled"],
     )
-    assert paid(report) == (3, pytest.approx(0.02 + 2 * 0.01)) and len(lab.server.calls) == 103
+    assert paid(report) == (4, pytest.approx(2 * 0.02 + 2 * 0.01)) and len(lab.server.calls) == 99 + 1 + 4
 
 
 def test_what_a_batch_cost_counts_against_the_cap_of_a_direct_run(lab):
@@ -402,6 +407,75 @@ def test_two_runs_that_send_the_same_requests_at_once_pay_once(lab):
 
     assert both.is_set() and times_asked(lab) == Counter([*range(20)] * 2)
     assert sum(report["spend"][0]["paid"]["calls"] for report in reports) == 40
+
+
+def test_a_batch_waits_for_a_direct_run_that_is_asking_the_same_questions(lab):
+    may_answer = threading.Event()
+
+    async def respond(call):
+        if number(call) == 10:
+            await asyncio.to_thread(may_answer.wait, 60)
+        return always_right(call)
+
+    lab.server.respond, lab.server.holds = respond, True
+    lab.write(choice_rows(20)[10:], "half.jsonl")
+    direct = lab.start("run half.jsonl --model openai/m --concurrency 1")
+    eventually(lambda: lab.server.calls)
+    batching = lab.start(f"{COMMAND} --model openai/m")
+    assert any("batch" in said for said in batching.stderr)
+    may_answer.set()
+    lab.finish(direct)
+    lab.server.holds = False
+    lab.finish(batching)
+
+    assert times_asked(lab) == Counter(range(20)) and len(lab.server.batched) == 9
+
+
+def test_a_batch_that_was_never_created_is_not_mistaken_for_another_models(lab):
+    lab.server.holds, creations = True, itertools.count()
+    lab.server.on_step = lambda step: step == "before create" and next(creations) == 1
+
+    process = lab.start(f"{COMMAND} --model anthropic/m --model anthropic/n")
+    eventually(lambda: len(lab.server.batches) == 2, 20)
+    lab.server.holds = False
+
+    lab.finish(process)
+    assert times_asked(lab) == Counter([*range(20)] * 2)
+
+
+def test_a_batch_whose_provider_is_gone_can_be_given_up_once_it_has_expired(lab, monkeypatch):
+    killed_at(lab, "before poll", f"{COMMAND} --model openai/m")
+    lab.server.on_step = lambda _step: True
+    assert cli("cancel latest").status
+
+    monkeypatch.setattr(records, "_LONGEST_LIFE", timedelta())
+
+    assert (cli("cancel latest").status, states()) == (0, ["cancelled"])
+
+
+def test_a_cancelled_batch_that_is_never_delivered_is_not_waited_for_for_ever(lab, monkeypatch):
+    lab.server.holds = True
+    killed_at(lab, "before poll", f"{COMMAND} --model openai/m")
+    cli("cancel latest")
+    monkeypatch.setattr(batcher, "CANCELLING_SECONDS", 0)
+    lab.server.holds = False
+    lab.server.on_step = lambda step: step == "before download" and len(lab.server.batches) == 1
+
+    report = run(lab)
+
+    assert (report.status, states()) == ("complete", ["collected", "collected"])
+    assert paid(report)[0] == len(lab.server.calls) == 22
+
+
+def test_a_batch_that_the_provider_does_not_know_stops_the_run_until_it_is_given_up(lab):
+    killed_at(lab, "before poll", f"{COMMAND} --model openai/m")
+    lab.server.batches.clear()
+
+    stopped = cli(f"{COMMAND} --model openai/m")
+
+    assert "cabbage cancel" in stopped.out and "mistyped" not in stopped.out and len(lab.server.calls) == 1
+    assert cli("cancel latest").status == 0
+    assert (run(lab).status, states()) == ("complete", ["lost", "collected"])
 
 
 def test_a_study_sends_batches_too(lab):
@@ -463,6 +537,19 @@ def test_a_cap_that_covers_the_cost_needs_few_batches_and_cuts_no_reply_short(la
     assert paid(report)[0] == len(lab.server.calls) == 41
 
 
+def test_a_resumed_run_does_not_pay_for_a_reply_to_be_cut_off_again(lab):
+    lab.config(CONFIG.replace("input = 1000", "input = 0"))
+    lab.server.respond = lambda call: thinking(call, 300 * (call in lab.server.batched), always_right(call))
+
+    # Each of the 19 is cut off, for $0.256, and could then cost $4.096.
+    reports = [run(lab, max_cost=cap) for cap in (6, 11, 100)]
+
+    assert [each.paused for each in reports] == [True, True, False]
+    assert Counter(map(cap_of, lab.server.calls)) == {256: 19, 4096: 20}
+    assert paid(reports[-1])[0] == 39
+    assert_holds(reports[-1])
+
+
 def test_a_cap_that_allows_only_tiny_batches_pauses_and_names_one_that_will_do(lab):
     lab.config(CONFIG.replace("input = 1000", "input = 0"))
     command = f"{COMMAND} --model openai/m --max-tokens 1000 --max-cost"
@@ -470,7 +557,7 @@ def test_a_cap_that_allows_only_tiny_batches_pauses_and_names_one_that_will_do(l
     paused = cli(f"{command} 2.5")
 
     assert lab.server.batches == {} and "--max-tokens" in paused.out and "$19.01" in paused.out
-    assert (cli(f"{command} 19.02").status, len(lab.server.batches)) == (0, 1)
+    assert (cli(f"{command} 19.01").status, len(lab.server.batches)) == (0, 1)
 
 
 def test_a_bad_key_is_found_before_any_batch(lab):
@@ -509,6 +596,22 @@ def test_until_decided_asks_in_a_few_rounds_and_decides_as_a_direct_run(lab):
     assert batched.decision.questions == direct.decision.questions
     assert len({(call.model, number(call)) for call in asked}) == len(asked) < 3000
     assert len(lab.server.batches) <= 8 and set(states(batched.run)) == {"collected"}
+
+
+def test_once_it_is_decided_the_other_batches_are_cancelled_and_what_they_had_is_kept(lab, monkeypatch):
+    monkeypatch.setattr(OpenAIBatches, "most_requests", 150)
+    lab.write(choice_rows(250))
+    lab.server.respond = lambda call: choose(call, call.model)
+    lab.server.holds = lambda batch: len(batch.requests) < 150 or len(lab.server.batches) < 4
+    models = ["openai/right", "openai/wrong"]
+
+    report = run(lab, models, until_decided=True)
+
+    assert (report.status, report.decision.model) == ("complete", "openai/right")
+    assert sorted(each.state for each in lab.server.batches.values()) == ["cancelled"] * 2 + ["completed"] * 2
+    assert paid(report)[0] == len(lab.server.calls) == 2 * (1 + 150 + 2)
+    assert_holds(report)
+    assert (directly(lab, models).status, times_asked(lab)) == ("complete", Counter([*range(250)] * 2))
 
 
 def test_the_first_questions_go_first_so_that_a_part_of_a_round_can_decide(lab):

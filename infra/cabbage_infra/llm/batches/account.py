@@ -11,6 +11,7 @@ from cabbage_contracts.values.runs import Attempt
 from cabbage_infra.blobs import BlobStore
 from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.llm.batches.apis import BatchApis
+from cabbage_infra.llm.batches.overlap import Overlap
 from cabbage_infra.llm.batches.records import BatchLog, BatchRecord
 from cabbage_infra.llm.calls.limits import spent_by
 
@@ -36,6 +37,7 @@ class BatchAccount:
 
     def __post_init__(self) -> None:
         self.log = BatchLog(self.bus)
+        self.overlap = Overlap(self.bus, self.attempt.run)
         self.began = now()
 
     @property

@@ -68,7 +68,7 @@ class AnthropicBatches(BatchApi):
             async for batch in self.client.sdk.messages.batches.list(limit=100):
                 if batch.created_at < earliest:
                     break
-                if batch.created_at > latest or _size(batch) != sought.requests:
+                if batch.created_at > latest or _size(batch) != sought.requests or batch.id in sought.others:
                     continue
                 if batch.processing_status != "ended":
                     is_undecided = True

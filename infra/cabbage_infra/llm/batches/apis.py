@@ -1,11 +1,12 @@
 """Opens the providers' batch APIs, words their failures alike, and cancels a batch."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable
 from dataclasses import replace
 from typing import TypeVar, cast
 
 from cabbage_contracts.errors import InputError, ServiceError
+from cabbage_infra.bus.client import now
 from cabbage_infra.llm.batches.interface import (
     BatchApi,
     Progress,
@@ -62,9 +63,10 @@ async def progress_of(api: BatchApi, batch_id: str) -> Progress:
     return await answer_of(api, api.progress(batch_id), _LOOK_SECONDS)
 
 
-async def find_batch(api: BatchApi, record: BatchRecord) -> str | None:
+async def find_batch(api: BatchApi, record: BatchRecord, known: Iterable[BatchRecord] = ()) -> str | None:
     """Return the provider's id for a batch that was planned. Raises `UndecidedError` too."""
-    sought = Sought(record.name, record.planned_at, record.requests)
+    others = {each.provider_id for each in known if each.provider_id and each.name != record.name}
+    sought = Sought(record.name, record.planned_at, record.requests, others)
     return await answer_of(api, api.find(sought), _LOOK_SECONDS)
 
 
@@ -82,7 +84,8 @@ async def is_running(apis: BatchApis, record: BatchRecord) -> bool:
 
 async def cancel_batch(apis: BatchApis, record: BatchRecord) -> str:
     """Cancel a batch if it still runs, and return the end of a sentence on what became of it."""
-    if record.state == "ended":
+    # So a batch can be given up even where its provider or its key is gone for good.
+    if record.state == "ended" or now() > record.ends_by:
         return "had ended."
     api = apis.of(record.model, record.api)
     if server_of(api.target) != record.server:

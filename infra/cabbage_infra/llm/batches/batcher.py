@@ -12,19 +12,24 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from math import ceil
 from typing import IO
 
-from cabbage_contracts.errors import InputError
-from cabbage_contracts.messages.batches import MOST_REQUESTS, BatchPlanned, BatchState
+from nats.aio.msg import Msg
+
+from cabbage_contracts.errors import InputError, ServiceError
+from cabbage_contracts.messages import subjects
+from cabbage_contracts.messages.batches import BatchPlanned, BatchState
+from cabbage_contracts.messages.codec import UnreadableError, decode
+from cabbage_contracts.messages.work import RunProgress
 from cabbage_contracts.values.calls import Role
 from cabbage_infra.bus.client import now
 from cabbage_infra.bus.runs import last_life_event
 from cabbage_infra.bus.topology import is_hosted
 from cabbage_infra.call_errors import CallError
 from cabbage_infra.llm.batches.account import BatchAccount
-from cabbage_infra.llm.batches.apis import answer_of, find_batch, progress_of
+from cabbage_infra.llm.batches.apis import answer_of, cancel_batch, find_batch, progress_of
 from cabbage_infra.llm.batches.interface import CANCELLING_SECONDS, BatchApi, UndecidedError, server_of
+from cabbage_infra.llm.batches.pacing import SubmissionPace
 from cabbage_infra.llm.batches.parking import Parking
 from cabbage_infra.llm.batches.records import BatchRecord, still_running
 from cabbage_infra.llm.batches.results import Results
@@ -38,9 +43,7 @@ _TICK_SECONDS, _QUICK_SECONDS = 0.1, 5
 _LEAST_IDLE_SECONDS, _MOST_IDLE_SECONDS = 0.3, 2
 # A provider may list a new batch late, so it must be missing this often before it is taken as never created.
 _MISSES = 4
-_FAILED_SUBMISSIONS = _FAILED_LOOKS = 4
-# Gemini allows 100 for a whole project.
-_MOST_OPEN = 40
+_FAILED_LOOKS = 4
 _log = logging.getLogger("cabbage")
 
 
@@ -55,6 +58,11 @@ class _Followed:
     failures: int = 0
     is_announced: bool = False
     since: float = field(default_factory=time.monotonic)
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether it was cancelled, and has been waited for as long as that can take."""
+        return self.record.was_cancelled and time.monotonic() - self.since > CANCELLING_SECONDS
 
 
 class Batcher:
@@ -84,9 +92,15 @@ class Batcher:
         self._followed: dict[str, _Followed] = {}
         self._downloaded: list[BatchRecord] = []
         self._reading = asyncio.Lock()
-        self._size, self._most_open = MOST_REQUESTS, _MOST_OPEN
-        self._next_submission = 0.0
-        self._failures = 0
+        self._pace = SubmissionPace()
+        self._rivals_named: set[str] = set()
+        # Whether the run has all its scores, as one that stops early has before its last batches end.
+        self._needs_nothing = False
+
+    @property
+    def _is_patient(self) -> bool:
+        """Whether the command waits for as long as a batch takes."""
+        return bool(self._account.allowance.batch) and not self._needs_nothing
 
     def results_of(self, batch: str) -> Results:
         return Results(self._account.bus, self._account.apis, self.spool, self._known[batch])
@@ -117,17 +131,34 @@ class Batcher:
 
     async def serve(self, stopping: asyncio.Event) -> None:
         """Work until `stopping` is set. Stopping at any point is as safe as a crash."""
+        subject = subjects.progress(self._account.attempt.run)
+        await self._account.bus.connection.subscribe(subject, cb=self._note_progress)
         async with asyncio.TaskGroup() as group:
             working = group.create_task(self._work())
             await stopping.wait()
             working.cancel()
         self.has_stopped = True
         await self._close_downloaded()
+        for record in (each.record for each in self._followed.values()):
+            if self._is_own(record) and not self._needs_nothing:
+                _log.info("%s is not in the spend until the same command collects it.", record.title)
+
+    async def _note_progress(self, message: Msg) -> None:
+        with suppress(UnreadableError):
+            lanes = decode(message.subject, message.data, RunProgress).lanes
+            if not (self._needs_nothing or self.has_stopped) and all(
+                lane.done == lane.total for lane in lanes
+            ):
+                self._needs_nothing = True
+                self._take_no_more(CallError("setup", "The run needs no further reply.", halts=True))
+                for batch in self._followed.values():
+                    batch.next_look = 0
 
     async def _work(self) -> None:
         idle_seconds = min(max(self._account.poll_seconds, _LEAST_IDLE_SECONDS), _MOST_IDLE_SECONDS)
         with suppress(CallError):  # The model's first call says what is wrong with its settings.
             await self.read_log()
+        await self.writer.recall_cut_offs()
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             for batch in [each for each in self._followed.values() if each.next_look <= time.monotonic()]:
@@ -138,31 +169,36 @@ class Batcher:
                 continue
             if is_idle := await self.parking.has_been_idle(idle_seconds):
                 await self._close_downloaded()
-            if is_due and (is_idle or self.spool.has_waiting(self._size)):
+            if is_due and (is_idle or self.spool.has_waiting(self._pace.size)):
                 async with self._account.submitting:
                     await self._submit()
 
     def _may_submit(self) -> bool:
         return (
-            len(self._followed) < self._most_open
+            self._pace.allows(len(self._followed))
             and not any(each.is_checking for each in self._followed.values())
-            and self._next_submission <= time.monotonic()
             and self.spool.has_waiting()
         )
 
     async def _submit(self) -> None:
+        if await self._gives_way():
+            return
         # Another command may have sent the same requests meanwhile.
         await self.read_log()
         try:
             api = self._account.apis.of(self._model, self._target().api)
             with tempfile.TemporaryFile() as lines:
                 name = secrets.token_hex(8)
-                if (written := await self.writer.write(api, name, lines, self._size)).parts:
+                if (written := await self.writer.write(api, name, lines, self._pace.size)).parts:
                     await self._send(api, name, lines, written)
             # Some requests may have got their replies elsewhere.
             self.parking.has_news = True
         except TooLittleLeftError as shortage:
-            await self._wait_for_money(shortage)
+            # The batches under way usually cost far less than was set aside for them.
+            if self._account.under_way():
+                self._pace.pause(min(self._account.poll_seconds, _MOST_IDLE_SECONDS))
+            else:
+                await self.stop_taking(CallError("cost_cap", str(shortage), halts=True))
         except InputError as error:
             await self.stop_taking(CallError("setup", str(error), halts=True))
         except CallError as error:
@@ -171,19 +207,19 @@ class Batcher:
             message = f"Can't write a batch to the temporary folder ({error.strerror}). Free some space."
             await self.stop_taking(CallError("storage", message, halts=True))
 
-    async def _wait_for_money(self, shortage: TooLittleLeftError) -> None:
-        """Wait for the batches under way, which usually cost far less than was set aside for them."""
-        if self._account.under_way():
-            self._next_submission = time.monotonic() + min(self._account.poll_seconds, _MOST_IDLE_SECONDS)
-            return
-        cap = self._account.allowance.max_cost or 0
-        message = (
-            f"A batch must fit under the cap of ${cap:g} even if every reply is as long as it may be, and "
-            f"only {shortage.fitting:,} of the next {shortage.waiting:,} requests to {self._model} would. "
-            f"Lower --max-tokens, or raise --max-cost: ${ceil((cap + shortage.shortfall) * 100) / 100:,.2f} "
-            "would send them all at once."
-        )
-        await self.stop_taking(CallError("cost_cap", message, halts=True))
+    async def _gives_way(self) -> bool:
+        """Say whether to wait for a direct run, which sees no batch that is sent after it began."""
+        if not (rival := await self._account.overlap.direct_rival(self._model)):
+            return False
+        self._pace.pause(min(self._account.poll_seconds, _QUICK_SECONDS))
+        if rival not in self._rivals_named:
+            self._rivals_named.add(rival)
+            _log.info(
+                "Run %s is asking %s some of these questions, so the batch waits until that run stops.",
+                rival,
+                self._model,
+            )
+        return True
 
     async def _send(self, api: BatchApi, name: str, lines: IO[bytes], written: Written) -> None:
         account, requests = self._account, sum(len(part.keys) for part in written.parts)
@@ -209,7 +245,10 @@ class Batcher:
         async with self._reading:
             record = self._known[name] = await account.log.plan(planned)
         # Of two commands that plan the same requests at once, the one that is first in the log sends them.
-        if any(rival.sequence < record.sequence for rival in await self.read_log()):
+        if (
+            any(rival.sequence < record.sequence for rival in await self.read_log())
+            or await self._gives_way()
+        ):
             await self._note(record, "refused")
             return
         await account.sync()
@@ -234,11 +273,8 @@ class Batcher:
 
     async def _look_at(self, batch: _Followed) -> None:
         record, results = batch.record, self.results_of(batch.record.name)
-        # A command without --batch is not expected to take long.
         poll = self._account.poll_seconds
-        batch.next_look = time.monotonic() + (
-            poll if self._account.allowance.batch else min(poll, _QUICK_SECONDS)
-        )
+        batch.next_look = time.monotonic() + (poll if self._is_patient else min(poll, _QUICK_SECONDS))
         # Another command may have cancelled it, or planned it and not sent it.
         await self._account.log.catch_up()
         if record.state == "refused":
@@ -258,6 +294,9 @@ class Batcher:
         except AttemptError as error:
             await self._unreadable(results.api, batch, error)
             return
+        except InputError as error:
+            await self._halt_for(record, CallError("setup", str(error), halts=True))
+            return
         batch.is_checking, batch.failures = progress.state == "checking", 0
         if progress.refusal:
             await self._refused(record, progress.refusal)
@@ -269,32 +308,44 @@ class Batcher:
     async def _find(self, api: BatchApi, batch: _Followed) -> bool:
         """Look for a batch that was planned, and say whether it is found. Raises `UndecidedError`."""
         record, bus = batch.record, self._account.bus
-        if not self._is_own(record):
-            _, last = await last_life_event(bus, record.run)
-            # Its own command is still sending it, and will say in the log what came of that.
-            if last and await is_hosted(bus, last.attempt.pool):
-                return False
-        if found := await find_batch(api, record):
+        if found := await find_batch(api, record, self._account.log):
             record.provider_id = found
             await self._note(record, "submitted")
             return True
+        if not self._is_own(record):
+            _, last = await last_life_event(bus, record.run)
+            # Its own command may still be sending it, and will say in the log what came of that.
+            if last and await is_hosted(bus, last.attempt.pool) and not self._needs_nothing:
+                return False
         batch.misses += 1
         if batch.misses >= _MISSES:
             await self._refused(record, AttemptError("the batch was not created", billed=True))
         return False
 
     async def _goes_on(self, batch: _Followed) -> None:
-        """Decide whether a command without `--batch` waits for a batch that has not ended."""
+        """Decide whether to wait on for a batch that has not ended."""
         record = batch.record
-        if self._account.allowance.batch:
+        if self._is_patient:
             return
-        if not record.was_cancelled:
+        if self._needs_nothing and not record.was_cancelled:
+            await self._cancel(batch)
+        elif not record.was_cancelled:
             await self._halt_for(record, CallError("setup", still_running(record), halts=True))
-        elif not record.provider_id or time.monotonic() - batch.since > CANCELLING_SECONDS:
+        elif not record.provider_id or batch.is_overdue:
             self._unfollow(record)
         elif not batch.is_announced:
             batch.is_announced = True
             _log.info("%s is being cancelled. Waiting for the replies that it has.", record.title)
+
+    async def _cancel(self, batch: _Followed) -> None:
+        """Cancel a batch that is no longer needed. What it has finished is still collected, for reuse."""
+        if self._is_own(record := batch.record):
+            with suppress(InputError, ServiceError):  # Settling tries again.
+                await cancel_batch(self._account.apis, record)
+                await self._note(record, "cancelled")
+                batch.since = time.monotonic()
+                return
+        self._unfollow(record)
 
     async def _ended(self, record: BatchRecord) -> None:
         account = self._account
@@ -307,50 +358,47 @@ class Batcher:
         del self._followed[record.name]
         self._downloaded.append(record)
         self.parking.has_news = True
-        # The provider's queue has room again.
-        self._most_open, self._failures = min(self._most_open + 1, _MOST_OPEN), 0
-        self._size = min(self._size + self._size // 4 + 1, MOST_REQUESTS)
+        self._pace.grow()
 
     async def _unreadable(self, api: BatchApi, batch: _Followed, error: AttemptError) -> None:
         """Wait out an outage. Only the user gives up a batch that may be paid for and may still be there."""
         record, cause = batch.record, classify(error)
         said, batch.failures = explain_failure(error, api.target), batch.failures + 1
-        if cause in RETRYABLE and (self._account.allowance.batch or batch.failures < _FAILED_LOOKS):
+        giving_up = f"give it up with `cabbage cancel {record.run}`"
+        waits = batch.failures < _FAILED_LOOKS or (self._is_patient and not batch.is_overdue)
+        if cause in RETRYABLE and waits:
             if batch.failures == 1:
                 _log.warning("%s can't be read for now, so it is tried again. %s", record.title, said)
-        elif record.was_cancelled or (cause == "not_found" and record.is_too_old):
+        elif record.was_cancelled or self._needs_nothing or (cause == "not_found" and record.is_too_old):
             self._unfollow(record)
-        else:
+        elif cause == "not_found":
             message = (
-                f"{record.title} can't be read. Try again with the key and project that made it, "
-                f"or give it up with `cabbage cancel {record.run}`. {said}"
+                f"{record.title} is not known to the provider. "
+                f"Try again with the key, project and address that made it, or {giving_up}."
             )
+            await self._halt_for(record, CallError("setup", message, halts=True))
+        else:
+            message = f"{record.title} can't be read. {said} If that can't be mended, {giving_up}."
             await self._halt_for(record, CallError(cause, message, halts=True))
 
     async def _refused(self, record: BatchRecord, error: AttemptError) -> None:
         await self._note(record, "refused")
         self._unfollow(record)
-        if self._is_own(record) and self._account.allowance.batch:
+        if self._is_own(record) and self._is_patient:
             await self._not_taken(self.results_of(record.name).api, error, record.requests)
 
     async def _not_taken(self, api: BatchApi, error: AttemptError, requests: int) -> None:
         """Decide when to try again after a batch was turned away, and with how many requests."""
-        cause = classify(error)
-        is_too_large = cause == "rate_limit" or error.status == 413
-        self._next_submission = time.monotonic() + self._account.poll_seconds
-        if cause == "rate_limit" and self._followed:
-            self._most_open = len(self._followed)
-        elif is_too_large and requests > 1:
-            self._size = requests // 2
+        size = self._pace.size
+        self._pace.pause(self._account.poll_seconds)
+        if not self._pace.back_off(error, requests, len(self._followed)):
+            said = explain_failure(error, api.target)
+            message = f"Its batch was not taken. {said} Without --batch, it is asked directly."
+            await self.stop_taking(CallError(classify(error), message, halts=True))
+        elif self._pace.size < size:
             _log.info(
                 "%s has no room for a batch of %s, so it gets smaller ones.", self._model, f"{requests:,}"
             )
-        elif cause in RETRYABLE and self._failures + 1 < _FAILED_SUBMISSIONS:
-            self._failures += 1
-        else:
-            said = explain_failure(error, api.target)
-            message = f"Its batch was not taken. {said} Without --batch, it is asked directly."
-            await self.stop_taking(CallError(cause, message, halts=True))
 
     def _unfollow(self, record: BatchRecord) -> None:
         """Have the work that waits for a batch go on without it."""
@@ -366,10 +414,13 @@ class Batcher:
 
     async def stop_taking(self, error: CallError) -> None:
         """Take no further request. The batches that are under way are still collected."""
-        self.halt = error
+        self._take_no_more(error)
+        await self._on_halt(error)
+
+    def _take_no_more(self, why: CallError) -> None:
+        self.halt = why
         self.spool.drop_all_waiting()
         self.parking.has_news = True
-        await self._on_halt(error)
 
     async def _close_downloaded(self) -> None:
         """Close the batches whose replies are all in the log. A later command reads the others again."""

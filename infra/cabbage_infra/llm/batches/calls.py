@@ -109,7 +109,6 @@ class BatchedCalls(RecordedCalls):
                 await self.batcher.read_log()
                 self._has_read_log = True
         name, taken, failures = request_id(request.key), self._taken[request.key], 0
-        was_cut_off = False
         while outcome := self._spool.outcome(name, len(taken)):
             taken.append(outcome.batch)
             results = self.batcher.results_of(outcome.batch)
@@ -134,8 +133,9 @@ class BatchedCalls(RecordedCalls):
                 return await self._checked(results, replace(completion, reply=reply), request)
             await results.discard(request, reply, "cut_off")
             await self._token_caps.note_cut_off(request.model, reply)
-            request, was_cut_off = roomier, True
-        return await self._ask(attempt, request, allowance, was_cut_off=was_cut_off)
+            self.batcher.writer.note_cut_off(request.key)
+            request = roomier
+        return await self._ask(attempt, request, allowance)
 
     async def discard(self, call: CallRecorded, reason: Discard) -> None:
         if not (results := self._source_of(call)):
@@ -146,9 +146,7 @@ class BatchedCalls(RecordedCalls):
         else:
             await results.discard(request_of(call), call.reply, reason, call.cause)
 
-    async def _ask(
-        self, attempt: Attempt, request: ModelRequest, allowance: Allowance | None, *, was_cut_off: bool
-    ) -> Completion:
+    async def _ask(self, attempt: Attempt, request: ModelRequest, allowance: Allowance | None) -> Completion:
         """Make the call directly, or raise `DeferredError` if a batch has it or is to have it."""
         self._defer_if_sent(request)
         if not self._submits:
@@ -168,8 +166,7 @@ class BatchedCalls(RecordedCalls):
         _, support, room = self._learnt()
         request = with_room(request, room.tokens(await self._token_caps.starting_with(request.model), None))
         self._defer_if_sent(request)
-        waiting = Waiting(request, support.parameters(request), was_cut_off)
-        self._spool.add(waiting, self.batcher.writer.most_cost(request))
+        self._spool.add(Waiting(request, support.parameters(request)), self.batcher.writer.most_cost(request))
         raise DeferredError(request_id(request.key))
 
     async def _prove(

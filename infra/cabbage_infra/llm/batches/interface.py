@@ -1,6 +1,7 @@
 """What is asked of each provider's batch API, and which providers have one."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pkgutil import resolve_name
@@ -58,6 +59,8 @@ class Sought(NamedTuple):
     name: str
     planned_at: datetime
     requests: int
+    # The provider's ids of batches that are known to be others.
+    others: Collection[str] = ()
 
 
 class UndecidedError(Exception):

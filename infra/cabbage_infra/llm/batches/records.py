@@ -13,6 +13,8 @@ from cabbage_infra.bus.client import Bus, now
 from cabbage_infra.bus.consumers import LogReader, Stored
 
 _RESULTS_ARE_KEPT = timedelta(days=29)
+# Gemini's batches expire last, after 48 hours. The rest is for the upload.
+_LONGEST_LIFE = timedelta(hours=50)
 
 
 @dataclass
@@ -36,6 +38,10 @@ class BatchRecord:
     @property
     def title(self) -> str:
         return f"Batch {self.provider_id or self.name} of {self.model}"
+
+    @property
+    def ends_by(self) -> datetime:
+        return self.planned_at + _LONGEST_LIFE
 
     @property
     def is_too_old(self) -> bool:

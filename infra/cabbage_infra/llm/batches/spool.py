@@ -34,7 +34,6 @@ class Waiting(NamedTuple):
 
     request: ModelRequest
     parameters: Parameters
-    was_cut_off: bool
 
 
 class Outcome(NamedTuple):

@@ -3,14 +3,17 @@
 import asyncio
 import json
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import IO, NamedTuple
 
 import msgspec
 
+from cabbage_contracts.messages import subjects
 from cabbage_contracts.messages.batches import BatchPart
+from cabbage_contracts.messages.events import ReplyDiscarded
 from cabbage_contracts.values.calls import Role, Usage
+from cabbage_infra.bus.consumers import LogReader
 from cabbage_infra.llm.batches.account import BatchAccount
 from cabbage_infra.llm.batches.interface import BatchApi
 from cabbage_infra.llm.batches.results import result_for, with_room
@@ -32,9 +35,6 @@ class Written(NamedTuple):
 class TooLittleLeftError(Exception):
     """The cap leaves room for no batch that is worth its wait."""
 
-    def __init__(self, fitting: int, waiting: int, shortfall: float) -> None:
-        self.fitting, self.waiting, self.shortfall = fitting, waiting, shortfall
-
 
 @dataclass
 class BatchWriter:
@@ -50,6 +50,23 @@ class BatchWriter:
     role: Role
     _longest_reply: int = 0
     _most_waiting: int = 0
+    _cut_off: set[str] = field(default_factory=set)
+
+    async def recall_cut_offs(self) -> None:
+        """Learn which replies were cut off in earlier attempts, so that none is paid to be cut off again."""
+        attempt = self.account.attempt
+        if not (self.account.has_cap and self.account.allowance.batch and attempt.number > 1):
+            return
+        subject = subjects.run_log(self.role, attempt.run)
+        async with LogReader(self.account.bus, subjects.OUTCOMES, subject) as reader:
+            async for events in reader.events():
+                for note in (each for each in events if isinstance(each, ReplyDiscarded)):
+                    if (note.reason, note.model.name) == ("cut_off", self.model):
+                        self.note_cut_off(note.key)
+                        self.note_reply(note.reply.usage)
+
+    def note_cut_off(self, key: str) -> None:
+        self._cut_off.add(key)
 
     def note_reply(self, usage: Usage) -> None:
         self._longest_reply = max(self._longest_reply, usage.output_tokens or 0)
@@ -76,8 +93,7 @@ class BatchWriter:
             request = self._with_less_room(each) if is_tight else each.request
             if (dollars := self.most_cost(request)) and cost + dollars > left:
                 if count < ceil(self._most_waiting / _MOST_WAITS):
-                    needed = sum(self.most_cost(self._with_less_room(each)) for each in self.spool.waiting())
-                    raise TooLittleLeftError(count, waiting, needed - left)
+                    raise TooLittleLeftError(self._advice(count, waiting, left))
                 break
             hashes = {image for message in request.prompt.messages for image in message.images}
             images = await load_images(self.account.blobs, hashes)
@@ -95,10 +111,20 @@ class BatchWriter:
         )
         return Written(tuple(parts), cost)
 
+    def _advice(self, fitting: int, waiting: int, left: float) -> str:
+        cap = self.account.allowance.max_cost or 0
+        needed = sum(self.most_cost(self._with_less_room(each)) for each in self.spool.waiting())
+        enough = ceil((cap + needed - left) * 100) / 100
+        return (
+            f"A batch must fit under the cap of ${cap:g} even if every reply is as long as it may be, and "
+            f"only {fitting:,} of the next {waiting:,} requests to {self.model} would. "
+            f"Lower --max-tokens, or raise --max-cost: ${enough:,.2f} would send them all at once."
+        )
+
     def _with_less_room(self, waiting: Waiting) -> ModelRequest:
         model = waiting.request.model
         # The user's own cap decides a reply, and an extra parameter such as a thinking budget may need room.
-        if model.ceiling is None or model.extra or waiting.was_cut_off:
+        if model.ceiling is None or model.extra or waiting.request.key in self._cut_off:
             return waiting.request
         room = max(_LEAST_ROOM, _TIMES_THE_LONGEST_REPLY * self._longest_reply)
         return with_room(waiting.request, min(room, model.max_tokens))
