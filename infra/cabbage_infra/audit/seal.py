@@ -15,12 +15,12 @@ from cabbage_contracts.messages.codec import encode
 from cabbage_contracts.messages.events import AttemptEnded, CancelRequested, LifeEvent
 from cabbage_contracts.messages.subjects import Stream
 from cabbage_contracts.values.base import digest
-from cabbage_contracts.values.runs import SHARED_POOL, Attempt, Status
+from cabbage_contracts.values.runs import Status
 from cabbage_infra.audit.links import Links, stored_plan
 from cabbage_infra.audit.members import BLANK_SEAL, BUCKET_OF, hashed, spooled
 from cabbage_infra.bus.client import Bus, JetStreamError
 from cabbage_infra.bus.runs import completes, last_life_event, last_withdrawal
-from cabbage_infra.bus.topology import ensure_last_only, is_hosted, queued
+from cabbage_infra.bus.topology import ensure_last_only, is_attended
 
 _KEEPING_SECONDS = 3
 _SEALED_STREAMS = (
@@ -188,7 +188,7 @@ async def run_life(bus: Bus, run: str) -> tuple[Status, int, LifeEvent | None]:
             return "incomplete", sequence, last
         if last is None or isinstance(last, AttemptEnded):
             return status_after(last, attended=False), sequence, last
-        attended = await _is_attended(bus, last.attempt)
+        attended = await is_attended(bus, last.attempt)
         # Its command may have ended the attempt properly, and left, while we were asking.
         if attended or (await last_life_event(bus, run))[0] == sequence:
             return status_after(last, attended), sequence, last
@@ -200,9 +200,3 @@ def status_after(last: LifeEvent | None, attended: bool) -> Status:
     if attended:
         return "running"
     return "cancelled" if isinstance(last, CancelRequested) else "incomplete"
-
-
-async def _is_attended(bus: Bus, attempt: Attempt) -> bool:
-    if attempt.pool == SHARED_POOL:
-        return await queued(bus, subjects.PLANNING, attempt) > 0
-    return await is_hosted(bus, attempt.pool)

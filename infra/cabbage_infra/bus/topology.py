@@ -171,6 +171,13 @@ async def erase_traces(bus: Bus, runs: Collection[str]) -> None:
                 await bus.api(f"STREAM.PURGE.{stream.name}", filter=subject)
 
 
+async def is_attended(bus: Bus, attempt: Attempt) -> bool:
+    """Whether a command or the shared pool is at work on an attempt."""
+    if attempt.pool == SHARED_POOL:
+        return await queued(bus, subjects.PLANNING, attempt) > 0
+    return await is_hosted(bus, attempt.pool)
+
+
 async def is_hosted(bus: Bus, pool: str) -> bool:
     """Whether the command that owns a pool is still connected."""
     try:
