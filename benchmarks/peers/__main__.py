@@ -24,6 +24,7 @@ ROWS = {
     "one": speed.one,
     "growth": size.growth,
     "resume": size.resume,
+    "killed": size.killed,
     "full": size.full,
 }
 

@@ -36,15 +36,18 @@ class Desk:
     folder: Path
     server: Server
 
-    def run(self, command: Command, status: int = 0) -> tuple[str, Trial]:
-        env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
+    @property
+    def env(self) -> dict[str, str]:
+        return {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
             "OPENAI_BASE_URL": self.server.url,
             "OPENAI_API_KEY": "stand-in-key",
             "CABBAGE_HOME": str(self.folder / "home"),
             "XDG_DATA_HOME": str(self.folder / "data"),
         }
+
+    def run(self, command: Command, status: int = 0) -> tuple[str, Trial]:
         self.server.take_tally()
-        out, usage = measure(command, self.folder, env, self.server.pid, status)
+        out, usage = measure(command, self.folder, self.env, self.server.pid, status)
         return out, Trial(usage, self.server.take_tally())
 
 

@@ -1,6 +1,8 @@
 """The rows about large runs, in which cabbage is alone."""
 
 import json
+import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,8 +10,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.peers.bench import Bench, Target
-from benchmarks.peers.contestants import CONTESTANTS, Desk, Trial, cabbage, expect
-from benchmarks.peers.processes import SERVERS, InvalidRunError
+from benchmarks.peers.contestants import CONTESTANTS, IN_FLIGHT, Desk, Trial, cabbage, expect
+from benchmarks.peers.processes import SERVERS, InvalidRunError, descendants
 from benchmarks.peers.workload import Quiz, write_choices
 from cabbage.cli.exits import INCOMPLETE
 
@@ -50,14 +52,42 @@ def resume(bench: Bench) -> Iterator[Target]:
     expect("calls before the quota was used up", stopped.server.calls, done)
     expect("calls on resuming", resumed.server.calls, quiz.count - done)
     _OURS.check_score(quiz, out)
-    wait, whole = resumed.server.first_call - resumed.usage.began, stopped.usage.seconds
-    yield Target(
-        f"Resuming {quiz.count:,} answers that are 99% done",
-        f"{wait:.1f} s to the first new call; the 99% took {whole:.0f} s",
-        wait / whole,
-        "at most 0.05",
-        wait / whole <= 0.05,
-    )
+    yield _resumed(f"Resuming {quiz.count:,} answers that are 99% done", resumed, stopped.usage.seconds)
+
+
+def killed(bench: Bench) -> Iterator[Target]:
+    bench.warm_up("cabbage")
+    quiz = write_choices(bench.folder, bench.size(100_000))
+    with bench.desk() as desk:
+        calls, whole = _kill_near_the_end(quiz, desk)
+        out, resumed = desk.run(_OURS.command(quiz))
+    bench.record("cabbage, resuming", resumed)
+    if not 0 <= calls + resumed.server.calls - quiz.count <= IN_FLIGHT:
+        raise InvalidRunError(f"{calls:,} calls before the kill and {resumed.server.calls:,} after it")
+    _OURS.check_score(quiz, out)
+    yield _resumed(f"Resuming {quiz.count:,} answers after a kill at 99%", resumed, whole)
+
+
+def _kill_near_the_end(quiz: Quiz, desk: Desk) -> tuple[int, float]:
+    """Return the calls that the run made, and its seconds."""
+    began, calls = time.monotonic(), 0
+    quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(_OURS.command(quiz), cwd=desk.folder, env=desk.env, **quiet) as process:
+        while calls < quiz.count * 99 // 100 and process.poll() is None:
+            time.sleep(0.02)
+            calls += desk.server.take_tally().calls
+        process.kill()
+    seconds = time.monotonic() - began
+    psutil.wait_procs(descendants(desk.server.pid), timeout=_STOP_SECONDS)
+    return calls + desk.server.take_tally().calls, seconds
+
+
+def _resumed(workload: str, resumed: Trial, whole: float) -> Target:
+    wait = resumed.server.first_call - resumed.usage.began
+    if not resumed.server.calls:
+        return Target(workload, "no call was left to make")
+    measured = f"{wait:.1f} s to the first new call; the 99% took {whole:.0f} s"
+    return Target(workload, measured, wait / whole, "at most 0.05", wait / whole <= 0.05)
 
 
 def full(bench: Bench) -> Iterator[Target]:
