@@ -9,6 +9,8 @@ from cabbage_contracts.messages.events import RunNote
 from cabbage_contracts.values.base import Digest, ModelName, Token, Value
 
 BatchState = Literal["planned", "submitted", "cancelled", "ended", "collected", "refused", "lost"]
+# The provider has nothing more for a batch in one of these.
+CLOSED: tuple[BatchState, ...] = ("collected", "refused", "lost")
 # So many fit into one event.
 MOST_REQUESTS = 10_000
 

@@ -112,6 +112,19 @@ def test_killed_at_every_step_it_bills_each_request_once(lab, model):
     assert right == {f"q{n}" for n in range(20) if n % 10 < 7}
 
 
+def test_the_cost_of_a_run_with_an_open_batch_is_only_known_in_part(lab):
+    killed_at(lab, "before download", f"{COMMAND} --model openai/m")
+
+    unfinished = cli("report latest --json").json
+    shown = cli("report latest").out
+    finished = run(lab)
+
+    assert (unfinished["cost"], unfinished["spend"][0]["paid"]["known_cost"]) == (None, pytest.approx(0.02))
+    assert "over $0.02" in shown and "still open" in shown
+    assert finished.cost == pytest.approx(0.02 + 19 * 0.01)
+    assert not any("batch" in note for note in finished.notes)
+
+
 @pytest.mark.parametrize("model", [*MODELS, "openai/gpt-5-pro"])
 def test_answers_and_verdicts_have_the_keys_and_scores_of_a_direct_run(lab, model):
     Image.new("RGB", (8, 8), "green").save("leaf.png")

@@ -6,7 +6,14 @@ from datetime import datetime, timedelta
 
 from cabbage_contracts.errors import ServiceError
 from cabbage_contracts.messages import subjects
-from cabbage_contracts.messages.batches import BatchChanged, BatchEvent, BatchPart, BatchPlanned, BatchState
+from cabbage_contracts.messages.batches import (
+    CLOSED,
+    BatchChanged,
+    BatchEvent,
+    BatchPart,
+    BatchPlanned,
+    BatchState,
+)
 from cabbage_contracts.messages.codec import UnreadableError, decode
 from cabbage_contracts.values.calls import Role
 from cabbage_infra.bus.client import Bus, now
@@ -55,7 +62,7 @@ class BatchRecord:
     @property
     def is_closed(self) -> bool:
         """Whether the provider has nothing more for it."""
-        return self.state in ("collected", "refused", "lost")
+        return self.state in CLOSED
 
     @property
     def is_awaited(self) -> bool:

@@ -6,7 +6,7 @@ Costs are by the prices in the log, so that a replay gives the same figures.
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import fsum
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from cabbage_contracts.rules.run_kinds import kind_of
 from cabbage_contracts.values.budget import BATCH_SHARE, Price
 from cabbage_contracts.values.runs import RunSpec
 from cabbage_report.results.types import Calls, Spend
+from cabbage_report.store.projection import open_batches_of
 from cabbage_report.store.queries import CAME_IN_A_BATCH, Queries, View
 from cabbage_report.store.tables import (
     answers,
@@ -166,6 +167,10 @@ def spend_of(connection: Connection, view: View) -> list[Spend]:
     price_list = _PriceList(connection, view.run)
     paid = _totals(connection, view, price_list, _without_sums(view, _paid_by(view)))
     reused = _totals(connection, view, price_list, ~_paid_by(view) & linked_by(view))
+    for role, model in open_batches_of(connection, view.run):
+        # What it has paid so far is only a part.
+        payee = _Payee(None, role, model)
+        paid[payee] = replace(paid.get(payee, Calls()), cost=None)
     places = {view.spec.called(team).name: place for place, team in enumerate(teams_in(view.spec))}
 
     def order(payee: _Payee) -> tuple[int, int, str, str]:
@@ -219,6 +224,12 @@ def notes_on_cost(spend: Sequence[Spend]) -> list[str]:
             "lost or gave no counts. A lost reply counts as the most that it can have used."
         )
     return notes
+
+
+def notes_on_batches(connection: Connection, run: str) -> list[str]:
+    if not open_batches_of(connection, run):
+        return []
+    return ["The cost lacks the batches that are still open. The run's command collects them."]
 
 
 def _answer_keys(run: str) -> Select[str]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Table, Text, cast, delete, exists, select
 
-from cabbage_contracts.messages import events
+from cabbage_contracts.messages import batches, events
 from cabbage_contracts.messages.codec import UnreadableError
 from cabbage_contracts.rules.names import name_key
 from cabbage_contracts.rules.shortcuts import chance_of
@@ -26,6 +26,7 @@ NewRow = tuple[Table, dict[str, Any]]
 # What a row of `positions` can be about, besides a question or a key.
 HALTS = "halts"
 WITHDRAWALS = "withdrawals"
+_BATCH_SENT, _BATCH_CLOSED = "batch-sent", "batch-closed"
 
 
 def rows_for(event: events.Event) -> Iterator[NewRow]:
@@ -221,6 +222,10 @@ def position_rows(event: events.Event, sequence: int) -> Iterator[NewRow]:
             about = HALTS
         case events.ResultsWithdrawn():
             about = WITHDRAWALS
+        case batches.BatchPlanned():
+            about = f"{_BATCH_SENT} {event.batch} {event.role} {event.model}"
+        case batches.BatchChanged() if event.state in batches.CLOSED:
+            about = f"{_BATCH_CLOSED} {event.batch}"
         case events.ReplyDiscarded():
             # Cut, since Postgres can't index a text of any length.
             about = (event.cause or "")[:500] if event.role == "judge" else event.key
@@ -232,6 +237,15 @@ def position_rows(event: events.Event, sequence: int) -> Iterator[NewRow]:
 def withdrawal_of(connection: Connection, run: str) -> int:
     """Return the sequence at which a run last withdrew its results, or 0."""
     return max(sequences_of(connection, run, [WITHDRAWALS]), default=0)
+
+
+def open_batches_of(connection: Connection, run: str) -> list[tuple[str, str]]:
+    """Return the role and the model of each batch that a run has sent, and whose replies are not all in."""
+    positions = tables.positions
+    query = select(positions.c.about).where(positions.c.run == run, positions.c.about.startswith("batch-"))
+    noted = set(connection.scalars(query))
+    sent = (about.split(" ", 3) for about in sorted(noted) if about.startswith(_BATCH_SENT))
+    return [(role, model) for _, name, role, model in sent if f"{_BATCH_CLOSED} {name}" not in noted]
 
 
 def sequences_of(connection: Connection, run: str, about: Collection[str]) -> list[int]:
