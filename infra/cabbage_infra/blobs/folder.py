@@ -95,10 +95,11 @@ class BlobBatch:
         self._writer = ThreadPoolExecutor(1)
         self._lock = threading.Lock()
 
-    def put(self, data: bytes) -> str:
+    def put(self, data: bytes, digest: str | None = None) -> str:
+        """Take a blob, and return its digest, which a caller who has it can give."""
         if not isinstance(self._store, FolderStore):
             return self._store.put(data)
-        digest = digest_of(data)
+        digest = digest or digest_of(data)
         with self._lock:
             self._waiting[digest] = data
             self._unsynced_folders.add(folder_of(digest))

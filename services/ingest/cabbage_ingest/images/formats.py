@@ -111,6 +111,19 @@ def for_trial(segments: list[bytes]) -> bytes:
     Nothing in the coded pixels of a baseline scan makes it fail: it makes up what it can't read.
     """
     *head, scan, end = segments
-    if scan[1] == _SCAN and not any(segment[1] in (_SCAN, _PROGRESSIVE) for segment in head):
-        scan = scan[: 2 + int.from_bytes(scan[2:4])]
-    return b"".join([*head, scan, end])
+    return b"".join([*head, _header_of_only_scan(segments) or scan, end])
+
+
+def without_pixels(data: bytes, segments: list[bytes]) -> bytes | None:
+    """Return a JPEG of one baseline scan with its metadata, but without what `for_trial` leaves out."""
+    if not (header := _header_of_only_scan(segments)):
+        return None
+    # A thumbnail may begin its scan alike. The file then ends inside its metadata, and no decoder takes it.
+    return data[: data.find(header)] + header + segments[-1]
+
+
+def _header_of_only_scan(segments: list[bytes]) -> bytes | None:
+    *head, scan, _ = segments
+    if scan[1] != _SCAN or any(segment[1] in (_SCAN, _PROGRESSIVE) for segment in head):
+        return None
+    return scan[: 2 + int.from_bytes(scan[2:4])]

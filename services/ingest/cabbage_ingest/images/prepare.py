@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import io
 from contextlib import closing
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from cabbage_contracts.errors import InputError
@@ -21,6 +22,7 @@ MAX_PIXELS = 250_000_000  # phones reach 200 million, and a scan of A4 at 1200 d
 _LOSSLESS = ("PNG", "GIF", "BMP", "TIFF")
 _FORMATS = (*_LOSSLESS, "WEBP", "AVIF")
 _JPEG_QUALITY = 90
+_SMALL_BYTES, _SHORT_HEAD_BYTES = 1_000_000, 8000
 _ORIENTATION_TAG, _BITS_TAG = 0x0112, 0x0102
 _PIXELS_IN_MEMORY = WeightedSemaphore(26_000_000)  # two ordinary phone photos, whatever the number of threads
 _UNKNOWN_SAMPLES = (
@@ -51,6 +53,8 @@ def prepare(data: bytes, max_side: int) -> bytes:
     try:
         if formats.is_heif(data):
             return _from_heif(data, max_side)
+        if stripped := _like_an_earlier_photo(data, max_side):
+            return stripped
         image = _open(data)
         with _PIXELS_IN_MEMORY.using(_pixels_decoded(image, max_side)), closing(image):
             return _losslessly(image, data, max_side) or _encoded_again(image, data, max_side)
@@ -148,6 +152,29 @@ def _turn(image: Image) -> str | None:
         return _TURNS.get(image.getexif().get(_ORIENTATION_TAG, 1))
     except Exception:  # broken EXIF is no reason to refuse good pixels
         return None
+
+
+def _like_an_earlier_photo(data: bytes, max_side: int) -> bytes | None:
+    """Do what `_losslessly` does, but decide once for all photos that differ only in their pixels.
+
+    Those of one size do where Pillow or OpenCV saved them by default. Deciding is half of a small one's work.
+    """
+    if len(data) > _SMALL_BYTES or not data.startswith(formats.JPEG_SIGNATURE):
+        return None
+    segments = formats.picture_segments(data)
+    head = segments and formats.without_pixels(data, segments)
+    if segments and head and len(head) < _SHORT_HEAD_BYTES and _needs_only_stripping(head, max_side):
+        return b"".join(segments)
+    return None
+
+
+@lru_cache(maxsize=256)
+def _needs_only_stripping(head: bytes, max_side: int) -> bool:
+    try:
+        with closing(_open(head)) as image:
+            return _losslessly(image, head, max_side) is not None
+    except Exception:  # The whole file then gets its own error.
+        return False
 
 
 def _losslessly(image: Image, data: bytes, max_side: int) -> bytes | None:

@@ -112,8 +112,11 @@ class ImageStore:
         blob = self._new.get((original, side)) or made
         if not (blob and self._blobs.has(blob)):
             # Answers are kept by the blob that an earlier release made, so it stays unless it was wrong.
-            is_still_good = made_earlier and self._blobs.has(made_earlier) and not is_corrected(data)
-            blob = made_earlier if is_still_good else self._blobs.put(prepare(data, side))
+            if made_earlier and self._blobs.has(made_earlier) and not is_corrected(data):
+                blob = made_earlier
+            else:
+                prepared = prepare(data, side)
+                blob = self._blobs.put(prepared, original if prepared == data else None)
             with self._lock:
                 self._new[original, side] = blob
         return Image(blob=blob, original=original, name=public_name(name))
