@@ -18,7 +18,7 @@ from nats.aio.client import Client
 
 from cabbage_contracts.errors import ServiceError
 from cabbage_contracts.messages.codec import UnreadableError, decode, encode
-from cabbage_contracts.messages.subjects import Stream
+from cabbage_contracts.messages.subjects import LOG, Stream
 from cabbage_contracts.messages.work import ScoreAnswer, Work
 from cabbage_contracts.values.base import WireMessage
 from cabbage_infra.bus.inboxes import Requests
@@ -182,6 +182,10 @@ class Bus:
 
     async def counts(self, stream: Stream, pattern: str) -> dict[str, int]:
         """How many messages each subject that matches the pattern holds."""
+        # Without a wildcard, nats-server 2.9 finds nothing once the subject's first block has been removed.
+        if stream not in LOG and "*" not in pattern:
+            alike = await self.counts(stream, f"{pattern.rpartition('.')[0]}.*")
+            return {pattern: alike[pattern]} if pattern in alike else {}
         return (await self.state(stream, subjects_filter=pattern)).get("subjects") or {}
 
     async def extent(self, stream: Stream) -> Extent:

@@ -48,6 +48,30 @@ async def test_each_request_gets_its_own_reply_or_says_why_not(site):
     assert replies == [b"a", b"b", b"c"]
 
 
+async def test_a_lane_is_still_counted_and_withdrawn_once_its_first_block_is_worked_off(site):
+    bus, queue, handled = site.bus, subjects.PLANNING, []
+    # 24 MB, which is several of the server's blocks.
+    for _ in range(60):
+        await bus.publish(ConductRun(attempt=ATTEMPT, cause="x" * 400_000))
+    go_on = asyncio.Event()
+
+    async def stall_near_the_end(work):
+        handled.append(work)
+        if len(handled) > 50:
+            await go_on.wait()
+
+    async with serving(site, stall_near_the_end, slots=1):
+        async with asyncio.timeout(60):
+            while await topology.queued(bus, queue, ATTEMPT) > 10:
+                await asyncio.sleep(0.02)
+        in_lane = await topology.queued(bus, queue, ATTEMPT, subjects.ONLY_LANE)
+        await topology.withdraw_work(bus, ATTEMPT, queue)
+        left = (await bus.state(queue.stream(ATTEMPT.pool)))["messages"]
+        go_on.set()
+
+    assert (in_lane, left) == (10, 0)
+
+
 async def test_slow_work_is_neither_hoarded_nor_delivered_again(site):
     site.bus.ack_seconds = topology.SHORTEST_ACK_SECONDS
     await site.bus.publish_all(ConductRun(attempt=ATTEMPT, cause=str(n)) for n in range(4))
