@@ -78,6 +78,20 @@ def test_each_model_is_asked_until_it_is_beaten_and_every_command_makes_the_same
     assert [check["outcome"] for check in gated["checks"]] == ["not_comparable"]
 
 
+def test_a_bundle_does_not_give_the_scored_calls_as_all_that_was_paid(lab):
+    lab.write(choice_rows(400))
+    lab.config("".join(f'[model."{name}"]\nprice = {{ input = 1000, output = 2000 }}\n' for name in MODELS))
+    lab.server.respond = respond
+    report = lab.run(models=MODELS, until_decided=True, config="config.toml")
+
+    lab.cli(f"audit bundle {report.run} -o run.zip")
+    verified = lab.cli("audit verify run.zip")[0]
+
+    scored = len(lab.server.calls) - report.look_ahead.calls
+    assert report.cost == pytest.approx(0.02 * len(lab.server.calls)) and scored < len(lab.server.calls)
+    assert f"over ${0.02 * scored:.2f}" in verified
+
+
 def test_the_last_progress_lines_have_the_figures_of_the_report(lab):
     lab.write(choice_rows(400))
     lab.server.respond = respond

@@ -30,7 +30,13 @@ from cabbage_report.results.photo_gains import notes_on_photos, photo_gains
 from cabbage_report.results.recommendation import Basis, recommend
 from cabbage_report.results.rescoring import check_reads_alike
 from cabbage_report.results.shortcuts import notes_on_shortcuts
-from cabbage_report.results.spend import look_ahead_of, notes_on_batches, notes_on_cost, spend_of, total_of
+from cabbage_report.results.spend import (
+    look_ahead_of,
+    notes_on_cost,
+    notes_on_unknown_cost,
+    spend_of,
+    total_of,
+)
 from cabbage_report.results.tasks import notes_on_benchmarks, notes_on_tasks, task_summaries
 from cabbage_report.results.teams import notes_on_rules, notes_on_tools, teams_of, tool_use
 from cabbage_report.results.types import Agreement, HeadlineScore, PanelResult, Report
@@ -116,7 +122,7 @@ def report_on(
             *notes_on_import(spec),
             *notes_on_breakdowns(tasks, breakdowns),
             *notes_on_cost(spend),
-            *notes_on_batches(connection, record.run),
+            *notes_on_unknown_cost(connection, view),
         ),
         imported=kind.is_imported,
         tasks=tasks,

@@ -171,6 +171,8 @@ def spend_of(connection: Connection, view: View) -> list[Spend]:
         # What it has paid so far is only a part.
         payee = _Payee(None, role, model)
         paid[payee] = replace(paid.get(payee, Calls()), cost=None)
+    if _lacks_look_ahead(connection, view):
+        paid = {payee: replace(made, cost=None) for payee, made in paid.items()}
     places = {view.spec.called(team).name: place for place, team in enumerate(teams_in(view.spec))}
 
     def order(payee: _Payee) -> tuple[int, int, str, str]:
@@ -226,10 +228,17 @@ def notes_on_cost(spend: Sequence[Spend]) -> list[str]:
     return notes
 
 
-def notes_on_batches(connection: Connection, run: str) -> list[str]:
-    if not open_batches_of(connection, run):
-        return []
-    return ["The cost lacks the batches that are still open. The run's command collects them."]
+def notes_on_unknown_cost(connection: Connection, view: View) -> Iterator[str]:
+    if open_batches_of(connection, view.run):
+        yield "The cost lacks the batches that are still open. The run's command collects them."
+    if _lacks_look_ahead(connection, view):
+        yield "The calls and the cost lack what was asked ahead, since a bundle holds only what was scored."
+
+
+def _lacks_look_ahead(connection: Connection, view: View) -> bool:
+    """Say whether a run that stopped early came in a bundle, without the run that made its calls."""
+    payer = view.spec.stands_for
+    return payer is not None and not connection.scalar(select(runs.c.run).where(runs.c.run == payer))
 
 
 def _answer_keys(run: str) -> Select[str]:

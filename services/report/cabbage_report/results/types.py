@@ -343,7 +343,7 @@ class Calls:
         calls_without_usage: How many calls have no counts.
         estimated_calls: For how many calls the tokens, and so the cost, are our estimate.
         cost: The tokens at list prices or at the config's, in US dollars. It is not a bill. None if a price
-            or a call's usage is unknown, or while a batch is open.
+            or a call's usage is unknown, or some calls are, as those of an open batch.
         known_cost: The part of the cost that is known.
     """
 
