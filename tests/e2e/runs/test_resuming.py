@@ -8,7 +8,7 @@ from PIL import Image
 from cabbage_contracts.errors import InputError
 from cabbage_ingest.images import store
 from cabbage_ingest.planning import plans, staged_copies
-from cabbage_ingest.scheduler import loop
+from cabbage_ingest.scheduler import checkpoints
 from tests.support.in_process import cli
 from tests.support.model_server import Fails
 from tests.support.planted import choice_rows, number, right_on_seven_in_ten
@@ -59,7 +59,10 @@ def copies(lab):
 
 
 def test_the_same_command_reads_and_checks_nothing_again(lab, stopped, monkeypatch):
-    read, checked = spy_on(monkeypatch, plans, "load_rows"), spy_on(monkeypatch, loop, "withdraw_if_stale")
+    read, checked = (
+        spy_on(monkeypatch, plans, "load_rows"),
+        spy_on(monkeypatch, checkpoints, "withdraw_if_stale"),
+    )
 
     report = lab.run()
 

@@ -39,8 +39,8 @@ async def test_a_rewriting_that_is_killed_after_any_change_is_undone_or_finished
     for last in count(1):
         changes = count(1)
 
-        async def request(self, subject, *rest, last=last, changes=changes):
-            answer = await real(self, subject, *rest)
+        async def request(self, subject, *rest, last=last, changes=changes, **options):
+            answer = await real(self, subject, *rest, **options)
             is_change = subject.startswith(tuple(f"$JS.API.STREAM.{verb}" for verb in ("UPD", "CRE", "DEL")))
             if (is_change or rest[0] == b"message 19") and "LOCKS" not in subject and next(changes) == last:
                 raise Killed
