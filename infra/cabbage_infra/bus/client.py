@@ -152,7 +152,7 @@ class Bus:
 
     async def has(self, stream: Stream, subject: str) -> bool:
         """Say whether anything is stored on a subject."""
-        sequence, _, _ = await self._get(stream, last_by_subj=subject)
+        sequence, _ = await self.last_raw(stream, subject)
         return sequence > 0
 
     async def stored_at(self, stream: Stream, sequence: int) -> tuple[str, bytes]:
